@@ -22,7 +22,8 @@ done
 : "${OUT:=runs/$profile}" "${DATA:=data}" "${CIFAR:=cifar10}" "${PYTHON:=python3}"
 
 # The shared step size, and each row with its cost in FedAvg rounds and its flags: the winners in results/tune.
-lr=0.1
+# The pathological split takes the runner-up, because at the winner a client's model can blow up in its first steps.
+lr=0.1 pathological_lr=0.03
 rows="
 pFedMe     5.0  pfedme.py     --lr 0.03
 FedMTO     2.3  fedmto.py     --weight-lr 10
@@ -65,7 +66,9 @@ job() {
 grid() {
   for seed in $SEEDS; do for split in $splits; do for name in $(cut -d' ' -f1 <<<"$rows"); do
     [[ $1 == mnist && $name == BaseMTO* ]] && continue
-    [[ $split == pathological ]] && how="--split pathological" || how="--split dirichlet --beta $split"
+    how="--split dirichlet --beta $split" step=$lr
+    [[ $split == pathological ]] && how="--split pathological" step=$pathological_lr
+    [[ $profile == paper ]] || how+=" --lr $step"
     job "$1/$split/$name-seed$seed" "$name" "$2" "$3" "$4" "$5 $how --seed $seed"
   done; done; done
 }
@@ -84,8 +87,8 @@ launch() { "$PYTHON" "$here/tools/launch.py" $list --jobs "${JOBS:-0}" --title "
 status=0
 [[ $profile == paper ]] && : "${SEEDS:=0 1 2}" || : "${SEEDS:=0}"
 case $profile in
-  quick) splits="pathological 0.1"; grid sample sample 3 1 "$small --lr $lr" | launch || status=$? ;;
-  short) { grid cifar10 "$CIFAR" 30 9 "$small --lr $lr"; grid mnist mnist 15 6 "$small --lr $lr"; } | launch || status=$? ;;
+  quick) splits="pathological 0.1"; grid sample sample 3 1 "$small" | launch || status=$? ;;
+  short) { grid cifar10 "$CIFAR" 30 9 "$small"; grid mnist mnist 15 6 "$small"; } | launch || status=$? ;;
   paper) { grid cifar10 "$CIFAR" 200 32 ""; grid mnist mnist 200 22 ""; } | launch || status=$? ;;
   tune)
     { trials FedAvg --lr 0.01 0.03 0.1; trials Local --lr 0.01 0.03 0.1; } | launch || status=$?
