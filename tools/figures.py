@@ -46,7 +46,7 @@ def curves(columns: list[Column], rows: list[str], order: list[str], title: str,
             )
             axis.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.15, lw=0)
         axis.set(xlabel="labels used, %" if by_labels else "round", ylabel="accuracy, %")
-        late = [y for line in axis.lines for y in line.get_ydata()[len(line.get_ydata()) // 8 :]]
+        late = [y for line in axis.lines for y in line.get_ydata()[0 if by_labels else len(line.get_ydata()) // 3 :]]
         if late and max(late) > min(late):  # the first rounds would flatten the rest
             axis.set_ylim(min(late) - 0.1 * np.ptp(late), max(late) + 0.05 * np.ptp(late))
         axis.locator_params("x", integer=True)
