@@ -16,6 +16,7 @@ import figures
 import report
 import search
 from helpers import ROOT, launch
+from launch import Job
 from results import KNOWN, arrange, read_runs
 
 CONFIG = {"format": 1, "dataset": "mnist", "data_fingerprint": "a", "shape": [1, 28, 28], "classes": list("0123456789")}
@@ -166,16 +167,16 @@ def test_the_list_is_96_runs_a_seed_and_paths_stay_whole():
 
 def test_the_list_is_the_protocol_of_the_committed_runs():
     """A flag that changes in run_all.sh must not leave results behind that it would no longer compute."""
-    listed = run_all("--list", OUT=".", CIFAR="CIFAR-10 (JPEG copy)").stdout.splitlines()
-    commands = {Path(words[-1]): words[2:-4] for words in map(shlex.split, listed)}
-    committed = list((ROOT / "results/short").rglob("config.json"))
+    short = ROOT / "results/short"
+    listed = run_all("--list", OUT=str(short), CIFAR="CIFAR-10 (JPEG copy)").stdout.splitlines()
+    jobs = {job.folder: job for job in (Job.parse(f"0\t{line}") for line in listed)}
+    committed = list(short.rglob("config.json"))
     assert committed
     for path in committed:
-        config, words = json.loads(path.read_text()), commands[path.parent.relative_to(ROOT / "results/short")]
-        assert config.get("no_combine", False) == ("--no-combine" in words), path
-        words = [word for word in words if word != "--no-combine"]
-        for flag, value in dict(zip(words[::2], words[1::2], strict=True)).items():  # the last of a flag counts
-            assert str(config[flag[2:].replace("-", "_")]).removesuffix(".0") == value, (path, flag)
+        config, job = json.loads(path.read_text()), jobs[path.parent]
+        assert job.finished(), path
+        assert config.get("no_combine", False) == ("no_combine" in job.flags), path
+        assert config["data_dir"] == job.flags["data_dir"], path
 
 
 def test_the_launcher_skips_finished_runs_and_outlives_a_failure(tiny):
