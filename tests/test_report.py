@@ -3,7 +3,9 @@
 import csv
 import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -177,6 +179,22 @@ def test_the_list_is_the_protocol_of_the_committed_runs():
         assert job.finished(), path
         assert config.get("no_combine", False) == ("no_combine" in job.flags), path
         assert config["data_dir"] == job.flags["data_dir"], path
+
+
+def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(monkeypatch):
+    monkeypatch.setattr(figures, "draw_all", lambda *_: [])
+    committed = ROOT / "results/short"
+    shutil.copytree(committed, "short", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pt"))
+    report.main(["short", "--repeats", str(ROOT / "results/seeds")])
+    text = Path("short/tables.md").read_text("utf-8")
+    assert text == (committed / "tables.md").read_text("utf-8")
+    headline = text.split("## Table 4")[1].split("\n\n")[1].split("\n", 1)[1]
+    assert headline in (ROOT / "README.md").read_text("utf-8")
+    computed, told = (
+        [line.split(" | ") for line in page.splitlines() if re.match(r"\| C\d", line)]
+        for page in (text, (ROOT / "docs/results.md").read_text("utf-8"))
+    )
+    assert len(told) == 10 and [row[2].strip("*") for row in told] == [row[4].strip(" |") for row in computed]
 
 
 def test_the_launcher_skips_finished_runs_and_outlives_a_failure(tiny):
