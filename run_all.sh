@@ -52,7 +52,7 @@ small="--model small --batch-size 32"
 splits="pathological 0.1 0.3 0.5"
 
 # job FOLDER ROW DATASET ROUNDS SECONDS FLAGS: prints an estimate in core-seconds, a tab, and the row's command.
-# SECONDS is one FedAvg round on a fast core. The row's own flags override FLAGS, and $knob overrides both.
+# SECONDS is one FedAvg round on one core. The row's own flags override FLAGS, and $knob overrides both.
 job() {
   local folder=$1 name=$2 dataset=$3 rounds=$4 seconds=$5 flags=$6 cost script own
   read -r _ cost script own < <(grep "^$name " <<<"$rows")
@@ -88,7 +88,7 @@ status=0
 [[ $profile == paper ]] && : "${SEEDS:=0 1 2}" || : "${SEEDS:=0}"
 case $profile in
   quick) splits="pathological 0.1"; grid sample sample 3 1 "$small" | launch || status=$? ;;
-  short) { grid cifar10 "$CIFAR" 30 9 "$small"; grid mnist mnist 15 6 "$small"; } | launch || status=$? ;;
+  short) { grid cifar10 "$CIFAR" 30 16 "$small"; grid mnist mnist 15 12 "$small"; } | launch || status=$? ;;
   paper) { grid cifar10 "$CIFAR" 200 32 ""; grid mnist mnist 200 22 ""; } | launch || status=$? ;;
   tune)
     { trials FedAvg --lr 0.01 0.03 0.1; trials Local --lr 0.01 0.03 0.1; } | launch || status=$?
