@@ -181,20 +181,17 @@ def test_the_list_is_the_protocol_of_the_committed_runs():
         assert config["data_dir"] == job.flags["data_dir"], path
 
 
-def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(monkeypatch):
-    monkeypatch.setattr(figures, "draw_all", lambda *_: [])
+def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_figures):
     committed = ROOT / "results/short"
-    shutil.copytree(committed, "short", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pt"))
-    report.main(["short", "--repeats", str(ROOT / "results/seeds")])
-    text = Path("short/tables.md").read_text("utf-8")
+    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pt"))
+    report.main(["runs", "--repeats", str(ROOT / "results/seeds")])
+    text = Path("runs/tables.md").read_text("utf-8")
     assert text == (committed / "tables.md").read_text("utf-8")
     headline = text.split("## Table 4")[1].split("\n\n")[1].split("\n", 1)[1]
     assert headline in (ROOT / "README.md").read_text("utf-8")
-    computed, told = (
-        [line.split(" | ") for line in page.splitlines() if re.match(r"\| C\d", line)]
-        for page in (text, (ROOT / "docs/results.md").read_text("utf-8"))
-    )
-    assert len(told) == 10 and [row[2].strip("*") for row in told] == [row[4].strip(" |") for row in computed]
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    told = [line.split(" | ")[2].strip("*") for line in page.splitlines() if re.match(r"\| C\d", line)]
+    assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
 
 
 def test_the_launcher_skips_finished_runs_and_outlives_a_failure(tiny):
