@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from torch import nn
@@ -38,3 +40,8 @@ def smooth(monkeypatch):
 
     monkeypatch.setitem(common.MODELS, "smooth", build)
     return ["--model", "smooth"]
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)

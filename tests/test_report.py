@@ -45,11 +45,6 @@ def table(name):
     return list(csv.reader(Path(f"runs/tables/{name}.csv").read_text("utf-8-sig").splitlines()))
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-
-
 def test_cells_are_means_over_seeds_and_gaps_are_marked(no_figures, capsys):
     fake("fedavg", [1, 60, 3, 4, 50])
     fake("fedavg", [1, 2, 3, 64, 54], seed=1)
