@@ -13,8 +13,10 @@ import torch
 import common
 
 ROOT = Path(__file__).parent.parent
-SCRIPTS = sorted(path.stem for path in ROOT.glob("*.py") if path.stem not in ("common", "test_smoke"))
-SCRIPTS += sorted(f"extras.{path.stem}" for path in ROOT.glob("extras/[a-z]*.py"))
+# Named, not found, so that a user's own script beside them fails no test.
+NINE = "apfl fedavg fedmto fedper fedproto fedprox fedrep perfedavg pfedme".split()
+EXTRAS = "fedasync fednova fedpac kafal".split()
+SCRIPTS = [*NINE, *(f"extras.{name}" for name in EXTRAS)]
 
 
 def launch(command, *flags):

@@ -74,3 +74,11 @@ def test_second_derivatives_pass_through_a_wide_layer():
     expected = second(reference(common.cnn, shape, net, w), x.double())
     for ours, theirs in zip(second(net.module(w), x), expected, strict=True):
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+def test_a_torch_without_the_private_operator_gives_the_same_gradient(monkeypatch):
+    net = common.Net(smooth(common.cnn((1, 28, 28), 10)), (1, 28, 28), "cpu")
+    w, x, y = net.initial(), torch.randn(4, 1, 28, 28), torch.arange(4)
+    expected = net.grad(w, x, y)
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    assert (net.grad(w, x, y) - expected).norm() < 1e-4 * expected.norm()

@@ -2,12 +2,15 @@
 
 import errno
 import json
+import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import threading
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -165,12 +168,12 @@ def test_a_full_disk_at_any_write_loses_nothing(writes, flags, unbroken, monkeyp
 
     def fsync(descriptor):
         if next(left, None) is None:
-            common.os.ftruncate(descriptor, max(0, common.os.fstat(descriptor).st_size - 20))
+            os.ftruncate(descriptor, max(0, os.fstat(descriptor).st_size - 20))
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(common, "CHECKPOINT_SECONDS", 0)
     with monkeypatch.context() as patch:
-        patch.setattr(common.os, "fsync", fsync)
+        patch.setattr(os, "fsync", fsync)
         assert "No space left" in refusal("fedmto", *flags)
     launch("fedmto", *flags)
     assert scores("run") == unbroken
@@ -211,3 +214,43 @@ def test_a_running_folder_is_locked_and_a_stopped_one_continues(how, flags):
     rounds = f"fedmto --rounds {len(scores('run')) + 1}"
     launch(rounds, *flags)
     assert scores("run") == record(rounds, *flags, "--out", "unbroken").metrics
+
+
+def test_a_plain_namespace_runs_with_the_shared_defaults(tiny):
+    args = Namespace(dataset=str(tiny[1]), model="small", clients=5, rounds=1, out="run")
+    for rounds in 1, 2:
+        args.rounds = rounds
+        run = common.Run(__file__, args)
+        state = run.state(w=run.net.initial())
+        for _ in run.rounds():
+            run.evaluate(lambda client, w=state.w: w)
+    assert len(scores("run")) == 2 and run.config["batch_size"] == 10
+    assert not [key for key in vars(common.make_parser("").parse_args([])) if key.startswith("_")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_ctrl_c_stops_a_busy_worker(flags):
+    run, stopped = make_run(*flags), []
+
+    def endless(client):
+        try:
+            for step, _ in enumerate(client.batches(10**5)):
+                if step == 3:
+                    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        except KeyboardInterrupt:
+            stopped.append(client.id)
+
+    with pytest.raises(SystemExit, match="interrupted; continue with"):
+        for _ in run.rounds():
+            run.map(endless, run.clients[:1])
+    assert stopped == [0]
+
+
+@pytest.mark.parametrize("edited", ["common.py", "fedmto_support/datasets/base.py"])
+def test_the_source_fingerprint_covers_common_and_the_package(edited):
+    shutil.copytree(ROOT / "fedmto_support", "fedmto_support")
+    shutil.copy(ROOT / "common.py", "common.py")
+    code = "from fedmto_support.records import *; print(source_fingerprint(__import__('os').__file__))"
+    before = subprocess.check_output([sys.executable, "-c", code])
+    Path(edited).write_text(Path(edited).read_text() + "# edited\n")
+    assert subprocess.check_output([sys.executable, "-c", code]) != before

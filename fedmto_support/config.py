@@ -1,0 +1,60 @@
+"""config.json: all that a run depends on, and whether two runs depend on the same."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .datasets.base import Data, Parts, index_labels
+from .flags import flag_name, origin
+from .records import FORMAT, MAY_DIFFER, fingerprint, source_fingerprint
+
+PATHS = ("dataset", "data_dir", "out")
+
+
+def settings_of(args: Namespace) -> dict[str, Any]:
+    return {key: value for key, value in vars(args).items() if not key.startswith("_")}
+
+
+def data_fingerprint(data: Data) -> str:
+    columns = [column for column in (data.y, data.client, data.test) if column is not None]
+    return fingerprint(np.ascontiguousarray(data.x), *(index_labels(c)[0] for c in columns))
+
+
+def describe(
+    script: str, args: Namespace, data: Data, parts: Parts, shape: list[int]
+) -> dict[str, Any]:
+    labels = [data.y[np.concatenate(samples)] for samples in parts.values()]
+    return {
+        "format": FORMAT,
+        "algorithm": Path(script).stem,
+        **settings_of(args),
+        # Only the last part of a path, so that a folder can be shared.
+        **{key: Path(os.path.abspath(getattr(args, key))).name for key in PATHS},
+        "shape": shape,
+        "classes": data.classes,
+        "label_counts": [np.bincount(y, minlength=len(data.classes)).tolist() for y in labels],
+        "data_fingerprint": data_fingerprint(data),
+        "source_fingerprint": source_fingerprint(script),
+        "versions": {
+            "python": sys.version.split()[0],
+            "torch": str(torch.__version__),
+            "numpy": np.__version__,
+        },
+    }
+
+
+def conflict(old: dict[str, Any], new: dict[str, Any], args: Namespace) -> str:
+    """The first difference that bars `new` from continuing `old`, in words, or ""."""
+    names = {"algorithm": "the script", "data_fingerprint": "a --dataset with fingerprint"}
+    names |= {key: flag_name(key) for key in sorted(settings_of(args).keys() - MAY_DIFFER)}
+    defaults = origin(args).defaults  # for a setting that is newer than the folder
+    for key, name in names.items():
+        was = old.get(key, defaults.get(key))
+        if key in new and was != new[key]:
+            return f"was run with {name} {was}, not {new[key]}"
+    return ""

@@ -1,0 +1,66 @@
+"""All that a run prints."""
+
+import sys
+from argparse import Namespace
+from typing import Any
+
+from .records import Row
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(text, end=end, flush=True)
+
+
+def note(text: str) -> None:
+    say(f"note: {text}")
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
+
+
+def progress(text: str) -> None:
+    """On a terminal only, where the next line overwrites it."""
+    if sys.stdout.isatty():
+        say(text.ljust(30), end="\r")
+
+
+def header(config: dict[str, Any], args: Namespace, parameters: int, own_test: bool) -> None:
+    sizes = [sum(counts) for counts in config["label_counts"]]
+    split = args.split
+    if split == "pathological":
+        split += f", {args.classes_per_client} classes each"
+    elif split in ("dirichlet", "quantity"):
+        split += f", beta {args.beta:g}"
+    scored = "all samples pooled, then 75% train and 25% test"
+    if own_test:
+        scored = "the data's own test samples"
+    if args.validate:
+        scored += "; scored on a fifth of the training samples"
+    data = f"{config['dataset']}: {sum(sizes):,} images, {len(config['classes'])} classes"
+    machine = f"device {args.device}, workers {args.workers}"
+    say(f"{config['algorithm']} on {data}")
+    say(
+        f"split   {split}; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images; {scored}"
+    )
+    say(f"model   {args.model}, {parameters:,} parameters; {machine}")
+    say(f"folder  {args.out}")
+
+
+def figures(row: Row) -> list[str]:
+    if not row:  # a round that was not scored
+        return []
+    scores = f"accuracy {row['accuracy']:5.2f}  std {row['std']:5.2f}  loss {row['loss']:.3f}"
+    return [scores, *(f"{key} {value:.3g}" for key, value in row.get("extra", {}).items())]
+
+
+def round_line(number: int, rounds: int, row: Row, seconds: float, seconds_left: float) -> None:
+    left = round(seconds_left)
+    timing = f"{seconds:.1f} s  {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+    say("  ".join([f"round {number:3}/{rounds}", *figures(row), timing]))
+
+
+def summary(rows: list[Row]) -> None:
+    best = max(rows, key=lambda row: row["accuracy"])
+    for title, row in ("best ", best), ("final", rows[-1]):
+        say("  ".join([f"{title} round {row['round']:3}", *figures(row)]))
