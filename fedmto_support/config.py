@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from .datasets.base import Data, Parts, index_labels
-from .flags import flag_name, origin
+from .flags import origin
+from .parsing import flag_name
 from .records import FORMAT, MAY_DIFFER, fingerprint, source_fingerprint
 
 PATHS = ("dataset", "data_dir", "out")
@@ -36,7 +37,10 @@ def describe(
         # Only the last part of a path, so that a folder can be shared.
         **{key: Path(os.path.abspath(getattr(args, key))).name for key in PATHS},
         "shape": shape,
+        "stored_shape": list(data.x.shape[1:]),  # [H, W, C], before --image-size resizes arrays
+        "pixels": [float(data.x.min()), float(data.x.max())],
         "classes": data.classes,
+        "client_names": list(parts),
         "label_counts": [np.bincount(y, minlength=len(data.classes)).tolist() for y in labels],
         "data_fingerprint": data_fingerprint(data),
         "source_fingerprint": source_fingerprint(script),

@@ -1,7 +1,9 @@
 """All that a run prints."""
 
 import sys
+import time
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from .records import Row
@@ -25,24 +27,53 @@ def progress(text: str) -> None:
         say(text.ljust(30), end="\r")
 
 
+class Progress:
+    """A count that a terminal shows at once, and a log every ten seconds."""
+
+    def __init__(self, doing: str, total: int) -> None:
+        self.doing, self.total, self.logged = doing, total, time.monotonic()
+
+    def show(self, done: int) -> None:
+        text = f"{self.doing} {done:,}/{self.total:,}"
+        progress(text)
+        if not sys.stdout.isatty() and time.monotonic() - self.logged > 10:
+            say(text)
+            self.logged = time.monotonic()
+
+
+def few(items: Sequence[str], most: int = 5, separator: str = ", ", counted: bool = True) -> str:
+    more = f" and {len(items) - most:,} more" if counted and len(items) > most else ""
+    return separator.join(items[:most]) + more
+
+
 def header(config: dict[str, Any], args: Namespace, parameters: int, own_test: bool) -> None:
+    def counted(names: list[str], counts: list[int], most: int) -> str:
+        return few([f"{name} ({n:,})" for name, n in zip(names, counts, strict=True)], most)
+
     sizes = [sum(counts) for counts in config["label_counts"]]
+    totals = [sum(counts) for counts in zip(*config["label_counts"], strict=True)]
     split = args.split
     if split == "pathological":
         split += f", {args.classes_per_client} classes each"
     elif split in ("dirichlet", "quantity"):
         split += f", beta {args.beta:g}"
+    split += f"; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images"
     scored = "all samples pooled, then 75% train and 25% test"
     if own_test:
         scored = "the data's own test samples"
     if args.validate:
         scored += "; scored on a fifth of the training samples"
-    data = f"{config['dataset']}: {sum(sizes):,} images, {len(config['classes'])} classes"
+    data = f"{sum(sizes):,} images, {len(totals)} classes"
     machine = f"device {args.device}, workers {args.workers}"
-    say(f"{config['algorithm']} on {data}")
+    say(f"{config['algorithm']} on {config['dataset']}: {data}")
+    say(f"classes {counted(config['classes'], totals, 5)}")
     say(
-        f"split   {split}; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images; {scored}"
+        "pixels  {}x{}x{}, from {:.3g} to {:.3g} of 0-255".format(
+            *config["shape"], *config["pixels"]
+        )
     )
+    say(f"split   {split}; {scored}")
+    say(f"clients {counted(config['client_names'], sizes, 5)}")
     say(f"model   {args.model}, {parameters:,} parameters; {machine}")
     say(f"folder  {args.out}")
 

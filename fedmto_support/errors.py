@@ -1,14 +1,16 @@
 """Bad input ends in one line that names the cause."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 
+class Refusal(SystemExit, Exception):
+    """Uncaught, it ends with one line and no traceback. A sweep can catch it as an Exception."""
+
+
 def fail(message: str) -> NoReturn:
-    """End with one line on stderr, a non-zero status and no traceback."""
-    sys.exit("error: " + " ".join(message.split()))
+    raise Refusal("error: " + " ".join(message.split())) from None
 
 
 def cause_of(error: BaseException) -> str:
@@ -22,5 +24,7 @@ def blame(culprit: object, advice: str = "") -> Iterator[None]:
     """Turn whatever a library raises over a user's file or flag into one line that names it."""
     try:
         yield
+    except Refusal:
+        raise
     except Exception as error:
         fail(f"{culprit}: {cause_of(error)}. {advice}")

@@ -7,9 +7,10 @@ from .datasets.base import POOLED, Data, check_size, index_labels, to_input
 from .datasets.downloads import TORCHVISION, load_torchvision
 from .datasets.folders import load_folder
 from .datasets.pictures import SUFFIXES, read_image
-from .errors import blame, fail
-from .flags import Help, Parser, count, flag_type, nonnegative, positive, share, whole
+from .errors import Refusal, blame, fail
+from .flags import note_unused
 from .logbook import tensors_in
 from .machine import CORES, on_interrupt
+from .parsing import Help, Parser, count, flag_type, nonnegative, positive, share, whole
 from .records import FORMAT, MAY_DIFFER, fingerprint, read_metrics
 from .views import AMD_AVX512, WideLinear

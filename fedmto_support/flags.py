@@ -1,88 +1,51 @@
-"""The flags that all scripts share, and the number types for their own."""
+"""The flags that all scripts share."""
 
 import argparse
 import os
-import sys
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
-from .errors import fail
+from .console import note
+from .parsing import (
+    Help,
+    Origin,
+    Parser,
+    count,
+    finite,
+    flag_name,
+    nonnegative,
+    positive,
+    share,
+    whole,
+)
 
-T = TypeVar("T")
 SPLITS = ["dirichlet", "pathological", "iid", "quantity", "given"]
 
-
-def flag_type(
-    kind: Callable[[str], T], wanted: str, allowed: Callable[[T], bool]
-) -> Callable[[str], T]:
-    def number(text: str) -> T:
-        if not allowed(kind(text)):  # NaN fails every comparison
-            raise argparse.ArgumentTypeError(f"must be {wanted}, not {text}")
-        return kind(text)
-
-    number.__name__ = kind.__name__  # argparse says "invalid int value"
-    return number
-
-
-count = flag_type(int, "at least 1", lambda value: value >= 1)
-whole = flag_type(int, "from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)
-positive = flag_type(float, "above 0 and at most 1e12", lambda value: 0 < value <= 1e12)
-nonnegative = flag_type(float, "from 0 to 1e12", lambda value: 0 <= value <= 1e12)
-share = flag_type(float, "from 0 to 1", lambda value: 0 <= value <= 1)
-
-
-class Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    def _get_help_string(self, action: argparse.Action) -> str | None:
-        return action.help if action.default is None else super()._get_help_string(action)
-
-
-class Origin(NamedTuple):
-    """How a command line was parsed."""
-
-    argv: list[str]
-    defaults: dict[str, Any]
-
-
-class Settings(argparse.Namespace):
-    """Parsed flags. Their origin is in a slot, so `vars(args)` holds the settings alone."""
-
-    __slots__ = ("_origin",)
-    _origin: Origin
-
-
-class Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        fail(message)
-
-    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
-        return super().parse_args(args, namespace)  # typed Any, since each script has its own flags
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        argv = [str(word) for word in (sys.argv[1:] if args is None else args)]
-        parsed, rest = super().parse_known_args(argv, namespace or Settings())
-        if isinstance(parsed, Settings):
-            parsed._origin = Origin(argv, {key: self.get_default(key) for key in vars(parsed)})
-        return parsed, rest
-
-
-def origin(args: argparse.Namespace) -> Origin:
-    """A Namespace that was made by hand has no command line, and the shared defaults."""
-    if hasattr(args, "_origin"):
-        return args._origin
-    return Origin([], vars(script_parser("", ["cnn"], "cpu").parse_args([])))
-
-
-def flag_name(key: str) -> str:
-    return "--" + key.replace("_", "-")
+# Options are the flags that a user's script may have defined before we did. Then its own flag wins,
+# and ours stays at its default. So shared code reads them from options_of(args), never from args.
+DATA_OPTIONS: dict[str, dict[str, Any]] = {
+    "layout": dict(help="a folder's levels, as in client/split/class (default: class, or refuse)"),
+    "columns": dict(help="a table's headers, as in image=file,label=dx (default: image, label...)"),
+    "pixel_range": dict(
+        type=finite,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the values of black and white (default: 0 1, -1 1 or 0 255, the first that fits)",
+    ),
+}
+OPTIONS = DATA_OPTIONS
 
 
 def add_data_flags(parser: Parser) -> None:
-    add = parser.add_argument_group("data and split").add_argument
+    group = parser.add_argument_group("data and split")
+    for key, details in DATA_OPTIONS.items():
+        parser.offer(group, key, details)
+    add = group.add_argument
     add(
         "--dataset",
         default="sample",
-        help="sample, mnist, fashion-mnist, cifar10, cifar100, an image folder or an .npz file",
+        help="sample, mnist, fashion-mnist, cifar10, cifar100, a folder, a .csv or an .npz",
     )
     add("--data-dir", default="data", help="where torchvision keeps and downloads its data sets")
     add("--image-size", type=count, help="side to resize to (default: 32 for picture files)")
@@ -96,7 +59,12 @@ def add_data_flags(parser: Parser) -> None:
 
 
 def script_parser(description: str | None, models: Iterable[str], device: str) -> Parser:
-    parser = Parser(description=description, formatter_class=Help, allow_abbrev=False)
+    parser = Parser(
+        description=description,
+        formatter_class=Help,
+        allow_abbrev=False,
+        conflict_handler="resolve",  # a script may add an option's name after a first parse
+    )
     add_data_flags(parser)
 
     add = parser.add_argument_group("training").add_argument
@@ -120,8 +88,35 @@ def script_parser(description: str | None, models: Iterable[str], device: str) -
 def settle(args: argparse.Namespace, shared: Parser, algorithm: str, cores: int) -> None:
     """Fill in what the flags left open. `load_data` settles what depends on the data."""
     for key, default in vars(shared.parse_args([])).items():
-        vars(args).setdefault(key, default)  # a Namespace that was made by hand may lack some
+        if key not in OPTIONS:
+            vars(args).setdefault(key, default)  # a Namespace that was made by hand may lack some
     args.workers = args.workers or (1 if str(args.device).startswith("cuda") else cores)
     args.name = args.name or algorithm
     stamp = time.strftime("%Y%m%d-%H%M%S")
     args.out = args.out or f"runs/{algorithm}-{stamp}-{os.urandom(2).hex()}"
+
+
+def origin(args: argparse.Namespace) -> Origin:
+    """A Namespace that was made by hand has no command line, and the shared defaults."""
+    if hasattr(args, "_origin"):
+        return args._origin
+    return script_parser("", ["cnn"], "cpu").parse_args([])._origin
+
+
+def options_of(args: argparse.Namespace) -> argparse.Namespace:
+    options = {key: details.get("default") for key, details in OPTIONS.items()}
+    ours = origin(args).options & vars(args).keys()
+    return argparse.Namespace(**options | {key: getattr(args, key) for key in ours})
+
+
+def was_given(args: argparse.Namespace, key: str) -> bool:
+    if not hasattr(args, "_origin"):
+        default = origin(args).defaults.get(key)
+        return default is not None and getattr(args, key, default) != default
+    return any(word.partition("=")[0] == flag_name(key) for word in args._origin.argv)
+
+
+def note_unused(args: argparse.Namespace, reason: str, *keys: str) -> None:
+    """Say which of these settings were given, though they have no effect."""
+    if given := [flag_name(key) for key in keys if was_given(args, key)]:
+        note(f"{' and '.join(given)} {'are' if given[1:] else 'is'} ignored {reason}")

@@ -8,8 +8,9 @@ from typing import Any
 from .errors import blame
 
 FORMAT = 1
-# The settings that a run may change when it continues.
-MAY_DIFFER = {"rounds", "workers", "device", "dataset", "data_dir", "out", "name", "save_models"}
+# The settings that a run may change when it continues. The data's fingerprint covers the last.
+MAY_DIFFER = {"rounds", "workers", "device", "out", "name", "save_models"}
+MAY_DIFFER |= {"dataset", "data_dir", "layout", "columns", "pixel_range"}
 Row = dict[str, Any]  # a line of metrics.jsonl
 
 

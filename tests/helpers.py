@@ -7,8 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import common
 
@@ -63,3 +65,17 @@ def recipe(page, heading, language="python"):
     """The first code block under a heading of the docs."""
     text = (ROOT / page).read_text("utf-8").split(f"# {heading}\n")[1]
     return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
+
+
+def load(dataset, *flags):
+    return common.load_data(common.make_parser("").parse_args(["--dataset", str(dataset), *flags]))
+
+
+def save(path, image, **options):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
+
+
+def same(a, b):
+    """Whether two loaded data sets are equal in every field."""
+    return all(np.array_equal(ours, theirs) for ours, theirs in zip(a, b, strict=True))

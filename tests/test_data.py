@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import struct
 import unicodedata
 import zipfile
@@ -12,28 +13,19 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image
+from PIL import Image, ImageOps
 
 import common
-from helpers import launch, make_run, refusal, scores
+from helpers import launch, load, make_run, refusal, same, save, scores
 
 rng = np.random.default_rng(0)
 X, Y = rng.integers(0, 256, (24, 16, 18, 3), dtype=np.uint8), np.arange(24) % 3
 GREY = X[..., 0]
 
 
-def load(dataset, *flags):
-    return common.load_data(common.make_parser("").parse_args(["--dataset", str(dataset), *flags]))
-
-
 def load_arrays(**arrays):
     np.savez("data.npz", **arrays)
     return load("data.npz")
-
-
-def save(path, image, **options):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path, **options)
 
 
 def test_the_sample_has_300_of_each_class():
@@ -126,7 +118,9 @@ def test_a_messy_folder_equals_a_clean_one(capsys):
 def test_a_class_may_be_called_train():
     for name in "train", "test":
         save(f"folder/{name}/a.png", X[0])
-    assert load("folder").classes == ["test", "train"]
+    assert load("folder", "--layout", "class").classes == ["test", "train"]
+    Path("folder/test").rename("folder/car")
+    assert load("folder").classes == ["car", "train"]
 
 
 @pytest.mark.parametrize("fault", ["cut", "empty", "16-bit"])
@@ -140,7 +134,7 @@ def test_a_broken_image_is_named(fault):
 
 @pytest.mark.parametrize(
     "files, cause",
-    [(["a.png"], "no images"), (["a/1.png"], "one class"), (["seg_train/a/1.png", "seg_test/a/1.png"], "no images")],
+    [(["a.png"], "no images"), (["a/1.png"], "one class"), (["seg_train/a/1.png", "seg_test/a/1.png"], "split/class")],
 )
 def test_a_folder_in_another_layout_is_refused(files, cause):
     for file in files:
@@ -155,6 +149,12 @@ def test_a_folder_in_another_layout_is_refused(files, cause):
         (np.asfortranarray(X.astype(">i4")), X),
         (X / 255, X),
         (X.astype(np.float32) / 255, X),
+        (X * 1.0, X),
+        (X / 127.5 - 1, X),
+        ((X.astype(np.float32) / 255 - 0.5) / 0.5, X),
+        (X > 99, (X > 99) * 255),
+        ((X > 99).astype(np.uint8), (X > 99) * 255),
+        (np.where(X > 99, 1 + 1e-7, -1e-7), (X > 99) * 255),
         (GREY, X[..., :1]),
         (GREY[:, None], X[..., :1]),
     ],
@@ -169,6 +169,7 @@ def test_npz_image_layouts_agree(x, clean):
         (Y[:, None], "0 1 2"),
         (Y * 6 - 2, "-2 4 10"),
         (Y + 1.0, "1 2 3"),
+        (np.eye(3)[Y], "0 1 2"),
         (np.array(["a", "b", "猫"])[Y], "a b 猫"),
         (np.array([b"a", b"b", "猫".encode()])[Y], "a b 猫"),
     ],
@@ -195,13 +196,12 @@ def test_a_given_partition_is_run_exactly(ids):
         ({"x": X.reshape(24, -1)}, "(24, 864); accepted"),
         ({"x": X[..., :2]}, "(24, 16, 18, 2); accepted"),
         ({"x": X[:0]}, "(0, 16, 18, 3); accepted"),
-        ({"x": X > 9}, "bool"),
-        ({"x": X * 1.0}, "from 0.0 to 255.0; accepted"),
-        ({"x": X / 127.5 - 1}, "from -1.0 to 1.0; accepted"),
+        ({"x": X / 2}, "from 0 to 127.5: pass --pixel-range"),
+        ({"x": X / 51 - 2}, "from -2 to 3: pass --pixel-range"),
         ({"x": X * np.nan}, "nan"),
-        ({"x": X.astype(int) * 2}, "to 510; accepted"),
+        ({"x": X.astype(int) * 2}, "to 510: pass --pixel-range"),
         ({"x": X[:, :12]}, "too small"),
-        ({"y": np.eye(3)[Y]}, "(24, 3); accepted"),
+        ({"y": 1 - np.eye(3)[Y]}, "(24, 3); accepted"),
         ({"y": Y[:20]}, "each of the 24"),
         ({"y": Y / 2}, "whole numbers"),
         ({"y": Y * np.nan}, "whole numbers"),
@@ -240,3 +240,107 @@ def test_too_much_data_is_refused_before_it_is_loaded():
     Path("folder/a/unread.png").touch()
     for flags in "--dataset huge.npz", "--dataset folder --image-size 50000", "--image-size 5000":
         assert "over the limit of 16 GiB" in refusal("fedavg " + flags)
+
+
+@pytest.mark.parametrize("x, y", [("x_{}", "y_{}"), ("X_{}", "Y_{}"), ("{}_images", "{}_labels")])
+def test_keras_and_medmnist_parts_are_pooled(x, y):
+    parts = {"test": slice(20, 24), "train": slice(16), "val": slice(16, 20)}
+    arrays = {key.format(part): array[rows] for part, rows in parts.items() for key, array in ((x, X), (y, Y[:, None]))}
+    data = load_arrays(**arrays)
+    assert np.array_equal(data.x, X) and np.array_equal(data.y, Y) and data.test is None
+
+
+def test_parts_on_different_scales_are_refused():
+    np.savez("data.npz", x_train=X / 255, y_train=Y, x_test=X, y_test=Y)
+    assert "scale them alike" in refusal("fedavg --dataset data.npz")
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_every_version_of_the_array_format_loads(version):
+    with zipfile.ZipFile("data.npz", "w") as archive:
+        for key, array in {"x": X, "y": Y}.items():
+            with archive.open(f"{key}.npy", "w") as file:
+                np.lib.format.write_array(file, array, version)
+    assert np.array_equal(load("data.npz").x, X)
+
+
+@pytest.mark.parametrize("x, scale", [(X.astype(np.uint16) * 16, "0 4080"), (X / 51 - 2, "-2 3")])
+def test_a_pixel_range_takes_other_scales(x, scale):
+    np.savez("data.npz", x=x, y=Y)
+    assert np.array_equal(load("data.npz", "--pixel-range", *scale.split()).x, X)
+    assert "outside --pixel-range 0 2" in refusal("fedavg --dataset data.npz --pixel-range 0 2")
+
+
+def test_deep_grey_pictures_take_a_pixel_range(capsys):
+    for i in range(4):
+        save(f"clean/{i % 2}/{i}.png", GREY[i])
+        save(f"deep/{i % 2}/{i}.png", GREY[i].astype(np.uint16) * 16 if i else GREY[i])
+    assert "--pixel-range" in refusal("fedavg --dataset deep")
+    assert same(load("deep", "--pixel-range", "0", "4080"), load("clean"))
+    assert "1 pictures of 8 bits keep" in capsys.readouterr().out
+
+
+def test_faint_pixels_get_a_note(capsys):
+    load_arrays(x=X, y=Y)
+    assert not capsys.readouterr().out
+    load_arrays(x=X // 16, y=Y)
+    assert "span only 0 to 15" in capsys.readouterr().out
+    for name in "ab":
+        save(f"glyphs/{name}/1.png", np.dstack([np.full_like(X[0], 255), GREY[0]]))
+    load("glyphs")
+    assert "span only 255 to 255" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "arrays, flags, told",
+    [
+        ({"clients": Y}, "", "left out of data.npz: clients"),
+        ({"test": Y == 0}, "", "test is ignored"),
+        ({"client": Y}, "--clients 20 --beta=1", "--beta and --clients are ignored"),
+        ({"client": Y}, "--split iid", "own clients are ignored"),
+        ({}, "--classes-per-client 3", "--classes-per-client is ignored"),
+        ({"classes": np.array(["a"])}, "", "classes is left out"),
+    ],
+)
+def test_what_is_ignored_gets_a_note(arrays, flags, told, capsys):
+    np.savez("data.npz", x=X, y=Y, **arrays)
+    load("data.npz", *flags.split())
+    assert told in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("flags", ["--layout class", "--columns image=a", "--dataset mnist --pixel-range 0 1"])
+def test_a_flag_for_another_kind_of_data_is_refused(flags):
+    assert "does not apply" in refusal(f"fedavg {flags}")
+
+
+def test_the_size_limit_counts_resized_images(monkeypatch):
+    monkeypatch.setattr("fedmto_support.datasets.base.LIMIT_GIB", 2 * X.size / 2**30)
+    np.savez("data.npz", x=X, y=Y)
+    assert "over the limit" in refusal("fedavg --dataset data.npz")
+    assert len(load("data.npz", "--image-size", "8").x) == 24
+
+
+def test_malformed_exif_does_not_stop_a_picture():
+    header = b"Exif\0\0II*\0\x08\0\0\0"
+    turned = header + struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 4, b"abc\0", 0)  # text for a number
+    for i, exif in enumerate([b"Exif\0\0junk junk", header + b"\xff\xff", turned]):
+        save(f"odd/{i}/a.png", np.rot90(X[i]) if exif == turned else X[i], exif=exif)
+        save(f"clean/{i}/a.png", X[i])
+    assert same(load("odd"), load("clean"))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_every_orientation_is_pillows(orientation, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    save(f"a.{suffix}", X[0, :, :16], exif=exif)
+    with Image.open(f"a.{suffix}") as file:
+        assert np.array_equal(common.read_image(f"a.{suffix}", 16), ImageOps.exif_transpose(file))
+
+
+def test_unreadable_files_are_reported_together():
+    save("folder/a/good.png", X[0])
+    for name in "a/one.png", "a/two.jpg":
+        Path("folder", name).write_text("junk")
+    assert re.search("2 of 3 pictures.*one.png.*two.jpg", refusal("fedavg --dataset folder"))

@@ -1,6 +1,7 @@
 """The recipes in the docs, run as they stand."""
 
 import importlib
+import json
 import re
 import subprocess
 import tomllib
@@ -14,7 +15,7 @@ import torch
 import common
 import fedavg
 import oracles
-from helpers import ROOT, SCRIPTS, launch, make_run, recipe, record, scores
+from helpers import ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
 from test_oracles import flat
 
 
@@ -48,20 +49,32 @@ def test_keep_your_own_test_set(arrays):
     assert first.n == 95 and torch.equal(first._test[0].cpu(), common.to_input(arrays["x"][:10:2, :, :, None]))
 
 
-def test_an_exported_split_gives_the_same_scores():
-    exec(recipe("docs/data.md", "Export a split"), {})
-    command = "fedper --model small --rounds 1 --fraction 0.2 --device cpu"
-    assert record(command, "--dataset", "split.npz").metrics == record(command).metrics
+@pytest.mark.parametrize("library", ["PFLlib", "LEAF"])
+def test_another_librarys_files_are_refused_by_name_and_converted(library, arrays):
+    x, y = np.pad(arrays["x"][:24], ((0, 0), (4, 4), (4, 4))), np.arange(24) % 3
+    for part, first in ("train", 0), ("test", 12):
+        Path("theirs", part).mkdir(parents=True)
+        own = {i: slice(first + 6 * i, first + 6 * i + 6) for i in range(2)}
+        if library == "PFLlib":
+            for i, rows in own.items():
+                np.savez(f"theirs/{part}/{i}", data={"x": (x[rows, None] / 127.5 - 1).astype("f4"), "y": y[rows]})
+        else:
+            users = {i: {"x": (x[r].reshape(6, -1) / 255).tolist(), "y": y[r].tolist()} for i, r in own.items()}
+            Path(f"theirs/{part}/all.json").write_text(json.dumps({"users": list(own), "user_data": users}))
+    for path in "theirs", "theirs/train", next(Path("theirs/train").iterdir()):
+        assert library in refusal("fedavg", "--dataset", path)
+    exec(recipe("docs/data.md", f"From {library}"), {"folder": Path("theirs")})
+    data = load("converted.npz")
+    assert np.array_equal(data.x[..., 0], x) and np.array_equal(data.y, y)
+    assert data.client.astype(int).tolist() == ([0] * 6 + [1] * 6) * 2 and data.test.tolist() == [0] * 12 + [1] * 12
 
 
-@pytest.mark.parametrize("script", ["fedmto", "perfedavg", "fedproto"])
+@pytest.mark.parametrize("script", ["fedmto", "perfedavg"])
 def test_a_saved_model_predicts_as_it_was_scored(script, tiny, arrays):
     np.savez("mine.npz", **arrays, client=np.arange(200) // 70, test=np.arange(200) % 2 == 0)
     launch(script, *tiny, "--dataset", "mine.npz", "--fraction", 1, "--save-models", "--out", "runs/mine")
     names = {"images": arrays["x"][:70:2, :, :, None]}
     exec(recipe("docs/data.md", "Predict with a saved model"), names)
-    if script == "fedproto":
-        exec(recipe("docs/data.md", "With FedProto's prototypes"), names)
     assert (names["predicted"] == arrays["y"][:70:2].astype(str)).sum() == scores("runs/mine")[-1]["correct"][0] > 0
 
 

@@ -1,5 +1,6 @@
 """Loaded data, and what all its sources share."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,12 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..console import note
 from ..errors import fail
 
-POOLED = (
-    "train training val valid validation test testing".split()
-)  # top folders that are not classes
-Parts = dict[str, tuple[np.ndarray, np.ndarray]]
+TRAIN, VALIDATION, TEST = ["train", "training"], ["val", "valid", "validation"], ["test", "testing"]
+POOLED = [*TRAIN, *VALIDATION, *TEST]  # the names of splits
+LIMIT_GIB = 16
+Parts = dict[str, tuple[np.ndarray, np.ndarray]]  # by client's name: training and test samples
 
 
 class Data(NamedTuple):
@@ -23,10 +25,11 @@ class Data(NamedTuple):
     test: np.ndarray | None = None  # [N], true for the data's own test samples
 
 
-def check_size(source: object, values: int) -> None:
-    if (size := 4 * values / 2**30) > 16:
+def check_size(source: object, values: int, bytes_each: int = 4) -> None:
+    if (size := bytes_each * values / 2**30) > LIMIT_GIB:
         fail(
-            f"{source} would take {size:,.1f} GiB as float32, over the limit of 16 GiB: use fewer or smaller images"
+            f"{source} would take {size:,.1f} GiB of memory, over the limit of {LIMIT_GIB} GiB: "
+            "use fewer or smaller images"
         )
 
 
@@ -35,16 +38,20 @@ def index_labels(labels: Any) -> tuple[np.ndarray, list[str]]:
     return y, [str(name) for name in names]
 
 
+def own_tests(splits: Sequence[str]) -> list[bool]:
+    """Which samples clients are scored on, from the lower-case name of each one's split."""
+    scored = TEST if set(splits) & set(TEST) else VALIDATION
+    if count := sum(split in VALIDATION for split in splits):
+        role = "join the training data" if scored is TEST else "are the test set, which is lacking"
+        note(f"{count:,} validation pictures {role}")
+    return [split in scored for split in splits]
+
+
 def to_input(images: np.ndarray, side: int | None = None) -> Tensor:
     """[N, H, W, C] on a 0-255 scale -> [N, C, H, W] in [-1, 1], still channels-last in memory."""
-    x = (
-        torch.tensor(np.ascontiguousarray(images), dtype=torch.float32)
-        .div_(127.5)
-        .sub_(1)
-        .permute(0, 3, 1, 2)
-    )
-    return (
-        F.interpolate(x, side, mode="bilinear", antialias=True)
-        if side and x.shape[2:] != (side, side)
-        else x
-    )
+    resize = side and images.shape[1:3] != (side, side)
+    if resize and len(images) > 1 and images.size > 2**26:  # or full-size floats would fill memory
+        return torch.cat([to_input(half, side) for half in np.array_split(images, 2)])
+    x = torch.tensor(np.ascontiguousarray(images), dtype=torch.float32)
+    x = x.div_(127.5).sub_(1).permute(0, 3, 1, 2)
+    return F.interpolate(x, side, mode="bilinear", antialias=True) if resize else x

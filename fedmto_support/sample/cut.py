@@ -1,4 +1,4 @@
-"""Cut sample.npz from the files of Debian's dataset-fashion-mnist: the first 300 training images of each class."""
+"""Cut sample.npz from Debian's dataset-fashion-mnist: each class's first 300 training images."""
 
 import gzip
 from pathlib import Path
