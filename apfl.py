@@ -1,6 +1,7 @@
-"""APFL: Deng et al., "Adaptive Personalized Federated Learning", 2020.
+"""APFL: Deng et al., 2020.
+"Adaptive Personalized Federated Learning"
 
-w is the server's model, w_i is client i's copy of it, and g is the cross-entropy gradient on a batch.
+w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
 The client keeps a model v_i and a mixing weight a_i, and m = a_i * v_i + (1 - a_i) * w_i.
 
     client   a_i = clip(a_i - lr * <v_i - w_i, g(m)>, 0, 1)
@@ -9,7 +10,9 @@ The client keeps a model v_i and a mixing weight a_i, and m = a_i * v_i + (1 - a
     server   w = the average of the w_i, weighted by training samples
     scored   a_i * v_i + (1 - a_i) * w
 
-Departures: the paper averages uniformly, and counts local steps, not epochs.
+Departures, beside the shared ones in docs/algorithms.md:
+the authors' code mixes logits, not weights, updates a_i once a round, and adds 0.02 * a_i to its
+gradient.
 """
 
 from argparse import Namespace
@@ -26,23 +29,27 @@ def personal(client: Client, w: Tensor, v: PerClient, a: PerClient) -> Tensor:
     return torch.lerp(w, v[client.id], a[client.id]) if client.id in v else w
 
 
-def client_update(client: Client, net: Net, w: Tensor, v: PerClient, a: PerClient, args: Namespace) -> Tensor:
+def client_update(
+    client: Client, net: Net, w: Tensor, v: PerClient, a: PerClient, args: Namespace
+) -> Tensor:
     w_i = w.clone()
     v_i = v.setdefault(client.id, w.clone())
     a_i = a.setdefault(client.id, w.new_tensor(args.alpha))
+    sgd, own_sgd = client.sgd(w_i, args.lr), client.sgd(v_i, args.lr)
     for x, y in client.batches(args.local_epochs):
         g_m = net.grad(torch.lerp(w_i, v_i, a_i), x, y)  # lerp(w, v, a) = a * v + (1 - a) * w
         grad_a = 0 if args.fixed_alpha else (v_i - w_i).dot(g_m)
-        v_i.addcmul_(a_i, g_m, value=-args.lr)  # v_i -= lr * a_i * g_m
-        a_i.sub_(args.lr * grad_a).clamp_(0, 1)
-        w_i.sub_(net.grad(w_i, x, y), alpha=args.lr)  # w_i -= lr * g, with no temporary vector
+        own_sgd.step(g_m, times=a_i)
+        a_i.sub_(sgd.lr * grad_a).clamp_(0, 1)
+        sgd.step(net.grad(w_i, x, y))
     return w_i
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
-    parser.add_argument("--alpha", type=common.share, default=0.5, help="each client's first mixing weight")
-    parser.add_argument("--fixed-alpha", action="store_true", help="do not learn the mixing weight")
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    add = parser.add_argument
+    add("--alpha", type=common.share, default=0.5, help="each client's first mixing weight")
+    add("--fixed-alpha", action="store_true", help="do not learn the mixing weight")
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
@@ -54,6 +61,7 @@ def main(argv: list[str] | None = None) -> None:
         state.w = common.average(uploads, [client.n for client in selected])
         extra = {"mean_alpha": fmean(float(a_i) for a_i in state.a.values())}
         run.evaluate(lambda client: personal(client, state.w, state.v, state.a), extra=extra)
+    return run.outcome()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What every script shares, in the order that a reader meets it. It knows no algorithm.
 
     Client     one client's data, and its batches
+    SGD        a step on a flat vector
     Net        a backbone as functions of one flat vector of parameters
     average    the server's weighted mean
     Run        one experiment: select clients, map an update over them, evaluate, count rounds
@@ -26,18 +27,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedmto_support import config, console, flags, logbook, machine, views
-from fedmto_support.datasets.base import Parts
+from fedmto_support.datasets import augment
+from fedmto_support.datasets.base import Data, Parts, index_labels, to_input
 from fedmto_support.exports import *  # noqa: F403  the flags' number types, load_data, read_metrics
-from fedmto_support.exports import AMD_AVX512, CORES, Data, fail, index_labels, load_data, to_input
+from fedmto_support.exports import AMD_AVX512, CORES, Outcome, fail, load_data
 
 T = TypeVar("T")
 PerClient = dict[int, Tensor]  # what stays on the clients, by client.id, once they have trained
 CHECKPOINT_SECONDS = 30
 
 
-def make_parser(description: str | None) -> flags.Parser:
-    """The flags of every script, to which a script adds its own."""
-    return flags.script_parser(description, MODELS, machine.default_device())
+def make_parser(description: str | None, sgd: bool = False) -> flags.Parser:
+    """The flags of every script. With `sgd`, also those that act through client.sgd."""
+    return flags.script_parser(description, MODELS, machine.default_device(), sgd)
 
 
 def generator(seed: int, round: int, client: int, stream: str) -> np.random.Generator:
@@ -75,11 +77,42 @@ class Client:
         data, rng = data or (self.x, self.y), self.rng(stream)
         n = len(data[0])
         size = min(self.run.args.batch_size, n)
+        augmented = data[0].ndim == 4 and self.run.options["augment"]  # images, not features
+        crop_rng = self.rng(f"{stream} crops")
         for _ in range(epochs):
             order = torch.from_numpy(rng.permutation(n)).to(self.y.device)
+            crops = augment.draw_crops(data[0], crop_rng) if augmented else None
             for rows in order[: n - n % size].view(-1, size):  # the rest waits for another shuffle
                 self.run.net.check_stop()
-                yield tuple(tensor[rows] for tensor in data)
+                x, *rest = (tensor[rows] for tensor in data)
+                yield (x if crops is None else augment.crop(x, crops[rows]), *rest)
+
+    def sgd(self, w: Tensor, lr: float) -> "SGD":
+        """A fresh optimiser of w, with --momentum, --weight-decay and this round's --lr-decay."""
+        options = self.run.options
+        lr *= options["lr_decay"] ** (self.run.round - 1)
+        return SGD(w, lr, options["momentum"], options["weight_decay"])
+
+
+class SGD:
+    """torch.optim.SGD for one vector w, which it changes in place."""
+
+    def __init__(self, w: Tensor, lr: float, momentum: float = 0, weight_decay: float = 0) -> None:
+        self.w, self.lr, self.momentum, self.weight_decay = w, lr, momentum, weight_decay
+        self.velocity = torch.zeros_like(w) if momentum else None
+
+    def step(self, g: Tensor, times: Tensor | None = None) -> None:
+        """By default w -= lr * g. With the scalar `times`, the gradient is times * g."""
+        if times is not None:
+            if not self.momentum and not self.weight_decay:
+                self.w.addcmul_(times, g, value=-self.lr)  # with no temporary vector
+                return
+            g = times * g
+        if self.weight_decay:
+            g = g.add(self.w, alpha=self.weight_decay)
+        if self.velocity is not None:
+            g = self.velocity.mul_(self.momentum).add_(g)
+        self.w.sub_(g, alpha=self.lr)
 
 
 class Net:
@@ -152,6 +185,9 @@ class Run:
         data = load_data(args)
         parts = partition(data, args)
         self.clients = [Client(self, i, name, data, *parts[name]) for i, name in enumerate(parts)]
+        self.options = flags.options_of(args)
+        self.options.check_new_clients(len(parts), args.rounds)
+        self.new_clients = self.clients[len(parts) - self.options["new_clients"] :]
         self.own_test = args.split == "given" and data.test is not None
         shape = list(self.clients[0].x.shape[1:])  # [C, H, W]
         with torch.random.fork_rng(devices=[]):  # the seed alone decides the first weights
@@ -174,15 +210,24 @@ class Run:
     def rng(self, stream: str) -> np.random.Generator:
         return generator(self.args.seed, self.round, len(self.clients), stream)
 
+    def _joined(self) -> int:
+        """How many clients may train in this round. New clients are the last."""
+        waiting = self.round < (self.options["join_round"] or math.inf)
+        return len(self.clients) - (len(self.new_clients) if waiting else 0)
+
     def select(self) -> list[Client]:
-        size = max(1, round(self.args.fraction * len(self.clients)))
-        drawn = self.rng("select").choice(len(self.clients), size, replace=False)
+        size = max(1, round(self.args.fraction * self._joined()))
+        drawn = self.rng("select").choice(self._joined(), size, replace=False)
         return [self.clients[i] for i in sorted(drawn)]
 
     def map(self, update: Callable[..., T], clients: Sequence[Client], *args: Any) -> list[T]:
         """update(client, *args) for each client, side by side. Returned tensors are uploads."""
         uploads = self._workers.each(f"round {self.round}: training", update, clients, *args)
-        self._bytes += sum(tensor.nbytes for tensor in logbook.tensors_in(uploads))
+        for client, upload in zip(clients, uploads, strict=True):
+            size = sum(tensor.nbytes for tensor in logbook.tensors_in(upload))
+            if size and client.id >= self._joined():
+                fail("--new-clients needs a script that trains only the clients of run.select()")
+            self._bytes += size
         return uploads
 
     def evaluate(
@@ -213,7 +258,10 @@ class Run:
             return int((guess == y).sum()), len(y), float(loss)
 
         scores = self._workers.each(f"round {self.round}: scoring", score, self.clients)
-        self._row = {"round": self.round, **summarise(scores)}
+        old = len(self.clients) - len(self.new_clients)
+        self._row = {"round": self.round, **summarise(scores[:old])}
+        if self.new_clients:
+            self._row["new"] = summarise(scores[old:])
         if extra:
             self._row["extra"] = extra
         if models and math.isfinite(self._row["loss"]):
@@ -221,12 +269,23 @@ class Run:
 
     def rounds(self) -> Iterator[int]:
         """The rounds still to do, from 1. It restores the state first, and records each round."""
-        with self._logbook.opened(self.net.size, self.own_test) as done, closing(self._workers):
+        new = [client.name for client in self.new_clients]
+        opened = self._logbook.opened(self.net.size, self.own_test, new)
+        with opened as done, closing(self._workers):
             self.round = done
             for number in range(done + 1, self.args.rounds + 1):
                 self.round, self._row, self._bytes = number, {}, 0
                 yield number
+                self.options.refuse_unread()
                 self._logbook.end_round(number, self._row, self._bytes, CHECKPOINT_SECONDS)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        return self._logbook.rows
+
+    def outcome(self) -> Outcome:
+        """The metrics, config and folder, without the data, so that a sweep can keep many."""
+        return Outcome.of(self.metrics, self.config, self.folder)
 
 
 def summarise(scores: Sequence[tuple[int, int, float]]) -> dict[str, Any]:
@@ -375,4 +434,21 @@ def small(shape: Sequence[int], classes: int) -> nn.Module:
     return module
 
 
-MODELS: dict[str, Callable[[Sequence[int], int], nn.Module]] = {"cnn": cnn, "small": small}
+def resnet18_gn(shape: Sequence[int], classes: int) -> nn.Module:
+    """ResNet-18 with GroupNorm in two groups, since BatchNorm has state that no average covers."""
+    import torchvision  # here, because importing it takes seconds
+
+    body = torchvision.models.resnet18(norm_layer=lambda channels: nn.GroupNorm(2, channels))
+    if max(shape[1:]) <= 64:  # the usual stem would leave a quarter of each side
+        body.conv1, body.maxpool = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False), nn.Identity()
+    else:
+        body.conv1 = nn.Conv2d(shape[0], 64, 7, stride=2, padding=3, bias=False)
+    body.fc = nn.Identity()
+    return nn.Sequential(OrderedDict(body=body, head=nn.Linear(512, classes)))
+
+
+MODELS: dict[str, Callable[[Sequence[int], int], nn.Module]] = {
+    "cnn": cnn,
+    "small": small,
+    "resnet18-gn": resnet18_gn,
+}

@@ -1,12 +1,15 @@
-"""FedPer: Arivazhagan et al., "Federated Learning with Personalization Layers", 2019.
+"""FedPer: Arivazhagan et al., 2019.
+"Federated Learning with Personalization Layers"
 
-w is the server's model, w_i is its body under client i's own head, and g is the cross-entropy gradient on a batch.
+w is the server's model, w_i is its body under client i's own head, and g is a batch's
+cross-entropy gradient.
 
     client   w_i -= lr * g(w_i); the head stays on the client
     server   body of w = the average of the bodies, weighted by training samples
     scored   the new body under the client's head
 
-Departures: the personal part is always the last layer, and all heads start from the same weights.
+Departures, beside the shared ones in docs/algorithms.md:
+the personal part is always the last layer, and all heads start from the same weights.
 """
 
 from argparse import Namespace
@@ -25,14 +28,15 @@ def personal(client: Client, net: Net, w: Tensor, heads: PerClient) -> Tensor:
 
 def client_update(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namespace) -> Tensor:
     w_i = personal(client, net, w, heads)
+    sgd = client.sgd(w_i, args.lr)
     for x, y in client.batches(args.local_epochs):
-        w_i.sub_(net.grad(w_i, x, y), alpha=args.lr)  # w_i -= lr * g, with no temporary vector
+        sgd.step(net.grad(w_i, x, y))
     heads[client.id] = w_i[net.head].clone()  # a view would keep all of w_i in memory
     return w_i[net.body]
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
@@ -43,6 +47,7 @@ def main(argv: list[str] | None = None) -> None:
         uploads = run.map(client_update, selected, net, state.w, state.heads, args)
         state.w[net.body] = common.average(uploads, [client.n for client in selected])
         run.evaluate(lambda client: personal(client, net, state.w, state.heads))
+    return run.outcome()
 
 
 if __name__ == "__main__":

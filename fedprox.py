@@ -1,12 +1,14 @@
-"""FedProx: Li et al., "Federated Optimization in Heterogeneous Networks", 2020.
+"""FedProx: Li et al., 2020.
+"Federated Optimization in Heterogeneous Networks"
 
-w is the server's model, w_i is client i's copy of it, and g is the cross-entropy gradient on a batch.
+w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
 
     client   w_i -= lr * (g(w_i) + mu * (w_i - w))
     server   w = the average of the w_i, weighted by training samples
     scored   w
 
-Departures: there are no stragglers, so every selected client does all its epochs.
+Departures, beside the shared ones in docs/algorithms.md:
+there are no stragglers, so every selected client does all its epochs.
 """
 
 from argparse import Namespace
@@ -19,14 +21,15 @@ from common import Client, Net
 
 def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tensor:
     w_i = w.clone()
+    sgd = client.sgd(w_i, args.lr)
     for x, y in client.batches(args.local_epochs):
-        w_i.sub_(net.grad(w_i, x, y).add_(w_i - w, alpha=args.mu), alpha=args.lr)  # w_i -= lr * (g + mu * (w_i - w))
+        sgd.step(net.grad(w_i, x, y).add_(w_i - w, alpha=args.mu))
     return w_i
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
-    parser.add_argument("--mu", type=common.nonnegative, default=0.01, help="pull towards the server's model")
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    parser.add_argument("--mu", type=common.nonnegative, default=0.01, help="pull towards w")
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
@@ -37,6 +40,7 @@ def main(argv: list[str] | None = None) -> None:
         uploads = run.map(client_update, selected, net, state.w, args)
         state.w = common.average(uploads, [client.n for client in selected])
         run.evaluate(lambda client: state.w)
+    return run.outcome()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""Per-FedAvg: Fallah et al., "Personalized Federated Learning with Theoretical Guarantees: A Model-Agnostic
-Meta-Learning Approach", 2020.
+"""Per-FedAvg: Fallah et al., 2020.
+"Personalized Federated Learning with Theoretical Guarantees: A Model-Agnostic Meta-Learning
+Approach"
 
-w is the server's model, w_i is client i's copy of it, and g is the cross-entropy gradient on a batch.
+w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
 
     client   u = g(w_i - inner_lr * g(w_i)), on two independent batches
              with --hessian-free, u -= inner_lr * (the Hessian at w_i, on a third batch) @ u
@@ -9,7 +10,8 @@ w is the server's model, w_i is client i's copy of it, and g is the cross-entrop
     server   w = the average of the w_i, weighted by training samples
     scored   w after adapt_steps steps of size inner_lr on the client's training data
 
-Departures: the paper averages uniformly, and counts local steps, not epochs.
+Departures, beside the shared ones in docs/algorithms.md:
+the second-order term is left out unless --hessian-free, whose difference step is 0.001.
 """
 
 from argparse import Namespace
@@ -21,33 +23,39 @@ import common
 from common import Client, Net
 
 
-def hessian_times(net: Net, w: Tensor, u: Tensor, x: Tensor, y: Tensor, *, delta: float = 0.001) -> Tensor:
+def hessian_times(
+    net: Net, w: Tensor, u: Tensor, x: Tensor, y: Tensor, *, delta: float = 0.001
+) -> Tensor:
     """The Hessian at w times u, as a central difference of gradients."""
     return (net.grad(w + delta * u, x, y) - net.grad(w - delta * u, x, y)) / (2 * delta)
 
 
 def adapted(client: Client, net: Net, w: Tensor, args: Namespace) -> Tensor:
-    for x, y in islice(client.batches(args.adapt_steps, "adapt"), args.adapt_steps):  # an epoch has a batch or more
+    batches = client.batches(args.adapt_steps, "adapt")  # enough: an epoch has a batch or more
+    for x, y in islice(batches, args.adapt_steps):
         w = w - args.inner_lr * net.grad(w, x, y)
     return w
 
 
 def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tensor:
     w_i = w.clone()
-    inner, third = client.batches(args.local_epochs, "inner"), client.batches(args.local_epochs, "hessian")
+    inner = client.batches(args.local_epochs, "inner")
+    third = client.batches(args.local_epochs, "hessian")
+    sgd = client.sgd(w_i, args.lr)
     for x, y in client.batches(args.local_epochs):
         u = net.grad(w_i.sub(net.grad(w_i, *next(inner)), alpha=args.inner_lr), x, y)
         if args.hessian_free:
             u -= args.inner_lr * hessian_times(net, w_i, u, *next(third))
-        w_i.sub_(u, alpha=args.lr)
+        sgd.step(u)
     return w_i
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
-    parser.add_argument("--inner-lr", type=common.nonnegative, default=0.01, help="size of an adaptation step")
-    parser.add_argument("--adapt-steps", type=common.whole, default=1, help="adaptation steps before scoring")
-    parser.add_argument("--hessian-free", action="store_true", help="keep the second-order term")
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    add = parser.add_argument
+    add("--inner-lr", type=common.nonnegative, default=0.01, help="size of an adaptation step")
+    add("--adapt-steps", type=common.whole, default=1, help="adaptation steps before scoring")
+    add("--hessian-free", action="store_true", help="keep the second-order term")
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
@@ -58,6 +66,7 @@ def main(argv: list[str] | None = None) -> None:
         uploads = run.map(client_update, selected, net, state.w, args)
         state.w = common.average(uploads, [client.n for client in selected])
         run.evaluate(lambda client: adapted(client, net, state.w, args))
+    return run.outcome()
 
 
 if __name__ == "__main__":

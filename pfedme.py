@@ -1,14 +1,17 @@
-"""pFedMe: Dinh et al., "Personalized Federated Learning with Moreau Envelopes", 2020.
+"""pFedMe: Dinh et al., 2020.
+"Personalized Federated Learning with Moreau Envelopes"
 
-w is the server's model, w_i is client i's copy of it, and g is the cross-entropy gradient on a batch.
+w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
 theta_i is the client's personal model, and starts each round as w.
 
-    client   theta_i -= inner_lr * (g(theta_i) + lam * (theta_i - w_i)), inner_steps times on one batch
+    client   theta_i -= inner_lr * (g(theta_i) + lam * (theta_i - w_i)), inner_steps times a batch
              w_i -= lr * lam * (w_i - theta_i)
     server   w += server_mix * (the average of the w_i, weighted by training samples - w)
     scored   theta_i
 
-Departures: the paper averages uniformly, counts local steps, not epochs, and also trains unselected clients.
+Departures, beside the shared ones in docs/algorithms.md:
+the paper and the authors' code also train unselected clients, and the code adds a small weight
+decay.
 """
 
 from argparse import Namespace
@@ -22,19 +25,21 @@ from common import Client, Net, PerClient
 def client_update(client: Client, net: Net, w: Tensor, theta: PerClient, args: Namespace) -> Tensor:
     w_i = w.clone()
     theta_i = theta[client.id] = w.clone()
+    sgd = client.sgd(theta_i, args.inner_lr)
     for x, y in client.batches(args.local_epochs):
         for _ in range(args.inner_steps):
-            theta_i.sub_(net.grad(theta_i, x, y).add_(theta_i - w_i, alpha=args.lam), alpha=args.inner_lr)
+            sgd.step(net.grad(theta_i, x, y).add_(theta_i - w_i, alpha=args.lam))
         w_i.lerp_(theta_i, args.lr * args.lam)  # w_i -= lr * lam * (w_i - theta_i)
     return w_i
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
-    parser.add_argument("--lam", type=common.nonnegative, default=15.0, help="pull between theta_i and w_i")
-    parser.add_argument("--inner-steps", type=common.count, default=5, help="steps of theta_i on each batch")
-    parser.add_argument("--inner-lr", type=common.nonnegative, default=0.01, help="step size of theta_i")
-    parser.add_argument("--server-mix", type=common.nonnegative, default=1.0, help="server step, the paper's beta")
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    add = parser.add_argument
+    add("--lam", type=common.nonnegative, default=15.0, help="pull between theta_i and w_i")
+    add("--inner-steps", type=common.count, default=5, help="steps of theta_i on each batch")
+    add("--inner-lr", type=common.nonnegative, default=0.01, help="step size of theta_i")
+    add("--server-mix", type=common.nonnegative, default=1.0, help="server step, the paper's beta")
     parser.set_defaults(lr=0.01)
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
@@ -44,8 +49,10 @@ def main(argv: list[str] | None = None) -> None:
     for _ in run.rounds():
         selected = run.select()
         uploads = run.map(client_update, selected, net, state.w, state.theta, args)
-        state.w += args.server_mix * (common.average(uploads, [client.n for client in selected]) - state.w)
+        mean = common.average(uploads, [client.n for client in selected])
+        state.w += args.server_mix * (mean - state.w)
         run.evaluate(lambda client: state.theta.get(client.id, state.w))
+    return run.outcome()
 
 
 if __name__ == "__main__":

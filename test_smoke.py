@@ -1,4 +1,4 @@
-"""Every script, end to end on the embedded sample, must beat guessing each client's commonest class."""
+"""Every script, end to end on the sample, must beat guessing each client's commonest class."""
 
 import json
 from pathlib import Path
@@ -7,14 +7,15 @@ import pytest
 
 from helpers import SCRIPTS, launch, scores
 
-# Points of accuracy above the guess. Under label skew the guess is strong; with even labels it is near 10%.
+# Points above the guess, which is strong under label skew, and near 10% with even labels.
 MARGIN = {"dirichlet": 10, "iid": 30}
 
 
 @pytest.mark.parametrize("split", MARGIN)
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_script_learns(script, split, tmp_path):
-    flags = "--model small --clients 5 --beta 0.3 --rounds 3 --batch-size 32 --lr 0.05 --image-size 16".split()
+    flags = "--model small --clients 5 --beta 0.3 --rounds 3 --batch-size 32 --lr 0.05".split()
+    flags += ["--image-size", "16"]
     if script == "extras.kafal":  # with a tenth of the labels, an epoch is a tenth of the steps
         flags += ["--local-epochs", "10"]
     launch(script, *flags, "--split", split, "--out", tmp_path)

@@ -1,15 +1,18 @@
-"""FedAsync: Xie et al., "Asynchronous Federated Optimization", 2019.
+"""FedAsync: Xie et al., 2019.
+"Asynchronous Federated Optimization"
 
-w is the server's model, and g is the cross-entropy gradient on a batch. An arriving client began with w_i = w_old,
-the server's model of k updates ago.
+w is the server's model, and g is a batch's cross-entropy gradient. An arriving client began with
+w_i = w_old, the server's model of k updates ago.
 
     client   w_i -= lr * (g(w_i) + rho * (w_i - w_old))
-    server   w += alpha * s(k) * (w_i - w), at each arrival
-             s(k) = 1 (constant), (k + 1) ** -0.5 (polynomial), or 1 / (10 * max(k - 4, 0) + 1) (hinge)
+    server   w += alpha * s(k) * (w_i - w), at each arrival, where s(k) is 1 (constant),
+             (k + 1) ** -0.5 (polynomial), or 1 / (10 * max(k - 4, 0) + 1) (hinge)
     scored   w
 
-Departures: k is drawn uniformly from the seed, not timed. A round is one arrival of each client that FedAvg would
-select, in random order. Each arrival may depend on the last, so they run one at a time.
+Departures, beside the shared ones in docs/algorithms.md:
+k is drawn uniformly from the seed, not timed, and at the default --max-staleness 4 the hinge is
+constant. A round is one arrival of each client that FedAvg would select, in random order. Each
+arrival may depend on the last, so they run one at a time.
 """
 
 from argparse import Namespace
@@ -21,22 +24,31 @@ from common import Client, Net
 
 
 def discount(k: int, weighting: str) -> float:
-    return {"constant": 1, "polynomial": (k + 1) ** -0.5, "hinge": 1 / (10 * max(k - 4, 0) + 1)}[weighting]
+    return {"constant": 1, "polynomial": (k + 1) ** -0.5, "hinge": 1 / (10 * max(k - 4, 0) + 1)}[
+        weighting
+    ]
 
 
 def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tensor:
     w_i = w.clone()
+    sgd = client.sgd(w_i, args.lr)
     for x, y in client.batches(args.local_epochs):
-        w_i.sub_(net.grad(w_i, x, y).add_(w_i - w, alpha=args.rho), alpha=args.lr)  # w_i -= lr * (g + rho * (w_i - w))
+        sgd.step(net.grad(w_i, x, y).add_(w_i - w, alpha=args.rho))
     return w_i
 
 
-def main(argv: list[str] | None = None) -> None:
-    parser = common.make_parser(__doc__)
-    parser.add_argument("--alpha", type=common.share, default=0.8, help="weight of a fresh arrival")
-    parser.add_argument("--rho", type=common.nonnegative, default=0.005, help="pull towards the model received")
-    parser.add_argument("--max-staleness", type=common.whole, default=4, help="the largest k")
-    parser.add_argument("--weighting", choices=["constant", "polynomial", "hinge"], default="polynomial", help="s(k)")
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    add = parser.add_argument
+    add("--alpha", type=common.share, default=0.8, help="weight of a fresh arrival")
+    add("--rho", type=common.nonnegative, default=0.005, help="pull towards the model received")
+    add("--max-staleness", type=common.whole, default=4, help="the largest k")
+    add(
+        "--weighting",
+        choices=["constant", "polynomial", "hinge"],
+        default="polynomial",
+        help="s(k)",
+    )
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
@@ -51,6 +63,7 @@ def main(argv: list[str] | None = None) -> None:
             state.w = state.w.lerp(w_i, args.alpha * discount(k, args.weighting))
             state.older = history[: args.max_staleness]
         run.evaluate(lambda client: state.w)
+    return run.outcome()
 
 
 if __name__ == "__main__":

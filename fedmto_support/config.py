@@ -29,13 +29,16 @@ def data_fingerprint(data: Data) -> str:
 def describe(
     script: str, args: Namespace, data: Data, parts: Parts, shape: list[int]
 ) -> dict[str, Any]:
+    settings, defaults = settings_of(args), origin(args).defaults
     labels = [data.y[np.concatenate(samples)] for samples in parts.values()]
     return {
         "format": FORMAT,
         "algorithm": Path(script).stem,
-        **settings_of(args),
+        **settings,
         # Only the last part of a path, so that a folder can be shared.
         **{key: Path(os.path.abspath(getattr(args, key))).name for key in PATHS},
+        # For a report that meets this run beside older ones, which lack the newer settings.
+        "at_default": [key for key, value in settings.items() if defaults.get(key, ...) == value],
         "shape": shape,
         "stored_shape": list(data.x.shape[1:]),  # [H, W, C], before --image-size resizes arrays
         "pixels": [float(data.x.min()), float(data.x.max())],

@@ -46,7 +46,9 @@ def few(items: Sequence[str], most: int = 5, separator: str = ", ", counted: boo
     return separator.join(items[:most]) + more
 
 
-def header(config: dict[str, Any], args: Namespace, parameters: int, own_test: bool) -> None:
+def header(
+    config: dict[str, Any], args: Namespace, parameters: int, own_test: bool, new: list[str]
+) -> None:
     def counted(names: list[str], counts: list[int], most: int) -> str:
         return few([f"{name} ({n:,})" for name, n in zip(names, counts, strict=True)], most)
 
@@ -74,6 +76,9 @@ def header(config: dict[str, Any], args: Namespace, parameters: int, own_test: b
     )
     say(f"split   {split}; {scored}")
     say(f"clients {counted(config['client_names'], sizes, 5)}")
+    if new:
+        joining = f"from round {config['join_round']}" if config.get("join_round") else "never"
+        say(f"new     {few(new)}: scored apart, and trained {joining}")
     say(f"model   {args.model}, {parameters:,} parameters; {machine}")
     say(f"folder  {args.out}")
 
@@ -82,6 +87,8 @@ def figures(row: Row) -> list[str]:
     if not row:  # a round that was not scored
         return []
     scores = f"accuracy {row['accuracy']:5.2f}  std {row['std']:5.2f}  loss {row['loss']:.3f}"
+    if "new" in row:
+        scores += f"  new {row['new']['accuracy']:5.2f}"
     return [scores, *(f"{key} {value:.3g}" for key, value in row.get("extra", {}).items())]
 
 

@@ -12,5 +12,5 @@ from .flags import note_unused
 from .logbook import tensors_in
 from .machine import CORES, on_interrupt
 from .parsing import Help, Parser, count, flag_type, nonnegative, positive, share, whole
-from .records import FORMAT, MAY_DIFFER, fingerprint, read_metrics
+from .records import FORMAT, MAY_DIFFER, Outcome, fingerprint, read_metrics
 from .views import AMD_AVX512, WideLinear

@@ -4,15 +4,14 @@ import argparse
 import os
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from .console import note
+from .options import DATA_OPTIONS, OPTIONS, SGD_OPTIONS, TRAINING_OPTIONS, Options
 from .parsing import (
     Help,
     Origin,
     Parser,
     count,
-    finite,
     flag_name,
     nonnegative,
     positive,
@@ -21,20 +20,6 @@ from .parsing import (
 )
 
 SPLITS = ["dirichlet", "pathological", "iid", "quantity", "given"]
-
-# Options are the flags that a user's script may have defined before we did. Then its own flag wins,
-# and ours stays at its default. So shared code reads them from options_of(args), never from args.
-DATA_OPTIONS: dict[str, dict[str, Any]] = {
-    "layout": dict(help="a folder's levels, as in client/split/class (default: class, or refuse)"),
-    "columns": dict(help="a table's headers, as in image=file,label=dx (default: image, label...)"),
-    "pixel_range": dict(
-        type=finite,
-        nargs=2,
-        metavar=("LOW", "HIGH"),
-        help="the values of black and white (default: 0 1, -1 1 or 0 255, the first that fits)",
-    ),
-}
-OPTIONS = DATA_OPTIONS
 
 
 def add_data_flags(parser: Parser) -> None:
@@ -58,7 +43,7 @@ def add_data_flags(parser: Parser) -> None:
     add("--validate", action="store_true", help="score on a fifth of the training data, not test")
 
 
-def script_parser(description: str | None, models: Iterable[str], device: str) -> Parser:
+def script_parser(description: str | None, models: Iterable[str], device: str, sgd: bool) -> Parser:
     parser = Parser(
         description=description,
         formatter_class=Help,
@@ -67,7 +52,12 @@ def script_parser(description: str | None, models: Iterable[str], device: str) -
     )
     add_data_flags(parser)
 
-    add = parser.add_argument_group("training").add_argument
+    group = parser.add_argument_group("training")
+    for key, details in (TRAINING_OPTIONS | (SGD_OPTIONS if sgd else {})).items():
+        parser.offer(group, key, details)
+    reason = "needs a script that steps with client.sgd and says make_parser(..., sgd=True)"
+    parser.declined = {flag_name(key): reason for key in SGD_OPTIONS}
+    add = group.add_argument
     add("--fraction", type=share, default=1.0, help="share of clients each round, at least one")
     add("--rounds", type=count, default=100, help="communication rounds")
     add("--local-epochs", type=count, default=1, help="passes over a client's data each round")
@@ -100,13 +90,12 @@ def origin(args: argparse.Namespace) -> Origin:
     """A Namespace that was made by hand has no command line, and the shared defaults."""
     if hasattr(args, "_origin"):
         return args._origin
-    return script_parser("", ["cnn"], "cpu").parse_args([])._origin
+    return script_parser("", ["cnn"], "cpu", sgd=True).parse_args([])._origin
 
 
-def options_of(args: argparse.Namespace) -> argparse.Namespace:
-    options = {key: details.get("default") for key, details in OPTIONS.items()}
+def options_of(args: argparse.Namespace) -> Options:
     ours = origin(args).options & vars(args).keys()
-    return argparse.Namespace(**options | {key: getattr(args, key) for key in ours})
+    return Options({key: getattr(args, key) for key in ours}, strict=hasattr(args, "_origin"))
 
 
 def was_given(args: argparse.Namespace, key: str) -> bool:

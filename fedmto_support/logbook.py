@@ -33,6 +33,8 @@ def tensors_in(value: Any) -> list[Tensor]:
 def how_to_continue(args: Namespace) -> str:
     python = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     words = origin(args).argv
+    if words != sys.argv[1:]:  # the flags came from Python, not from the command line
+        return f"interrupted; the same call continues with --out {shlex.quote(str(args.out))}"
     if args.out not in words:
         words = [*words, "--out", str(args.out)]
     return f"interrupted; continue with: {shlex.join([*python, *words])}"
@@ -42,22 +44,25 @@ class Logbook:
     def __init__(self, path: Path, config: dict[str, Any], args: Namespace, state: Namespace):
         self.folder, self.config, self.args, self.state = Folder(path), config, args, state
         self.rows: list[Row] = []
+        self._settings: dict[str, str] = {}  # as the loop began with them
         self._first = 0  # the rounds that were done before this process began
         self._began = self._round_began = self._saved = time.perf_counter()
 
     @contextmanager
-    def opened(self, parameters: int, own_test: bool) -> Iterator[int]:
+    def opened(self, parameters: int, own_test: bool, new: list[str]) -> Iterator[int]:
         """Hold the folder, with the state restored. It gives the number of rounds done."""
         self.folder.read_config()  # refuses a stranger's folder before a lock is put in it
         with on_interrupt(how_to_continue(self.args)), locked(self.folder.path):
             self._first, self.rows = self.folder.resume(self.config, self.args, self.state)
-            console.header(self.config, self.args, parameters, own_test)
+            console.header(self.config, self.args, parameters, own_test, new)
             self._began = self._round_began = self._saved = time.perf_counter()
+            self._settings = {key: repr(value) for key, value in vars(self.args).items()}
             yield self._first
         console.summary(self.rows)
 
     def end_round(self, number: int, row: Row, uploaded: int, checkpoint_seconds: float) -> None:
         """`row` is empty if the round was not scored."""
+        self._warn_of_changes()
         self._check(number, row)
         now, rounds = time.perf_counter(), self.args.rounds
         seconds = now - self._round_began
@@ -70,6 +75,15 @@ class Logbook:
         pace = (now - self._began) / (number - self._first)
         console.round_line(number, rounds, row, seconds, pace * (rounds - number))
         self._round_began = time.perf_counter()
+
+    def _warn_of_changes(self) -> None:
+        for key, began in list(self._settings.items()):
+            if repr(getattr(self.args, key, None)) != began:
+                del self._settings[key]  # once is enough
+                console.warn(
+                    f"args.{key} changed inside the loop, which a resumed run would not repeat: "
+                    "keep it in run.state, or compute it from run.round"
+                )
 
     def _check(self, number: int, row: Row) -> None:
         total = sum(tensor.sum() for tensor in tensors_in(vars(self.state)))

@@ -20,14 +20,14 @@ def fingerprint(*parts: Any) -> str:
 
 
 def source_fingerprint(script: str | Path) -> str:
-    """Of all the code behind a result: the script, `common.py` and this package."""
+    """Of all the code behind a result: the script, if it is a file, common.py and this package."""
     package = Path(__file__).parent
     files = [Path(script), package.parent / "common.py", *sorted(package.rglob("*.py"))]
-    return fingerprint(*(file.read_bytes() for file in files))
+    return fingerprint(*(file.read_bytes() for file in files if file.is_file()))
 
 
-def read_metrics(folder: Path) -> list[Row]:
-    path = folder / "metrics.jsonl"
+def read_metrics(folder: Path | str) -> list[Row]:
+    path = Path(folder).expanduser() / "metrics.jsonl"
     if not path.exists():
         return []
     with blame(path):
@@ -35,3 +35,32 @@ def read_metrics(folder: Path) -> list[Row]:
         if last.endswith("}") and last.count("{") == last.count("}"):  # a crash can cut a line
             lines.append(last)
         return [json.loads(line) for line in lines if line]
+
+
+class Outcome(int):
+    """A finished run, without its data.
+
+    It is the number 0 because an installed command ends with sys.exit(main()), and must succeed.
+    """
+
+    metrics: list[Row]
+    config: dict[str, Any]
+    folder: Path
+
+    @classmethod
+    def of(cls, metrics: list[Row], config: dict[str, Any], folder: Path) -> "Outcome":
+        outcome = cls(0)
+        outcome.metrics, outcome.config, outcome.folder = metrics, config, folder
+        return outcome
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, Outcome) else other == 0
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __repr__(self) -> str:
+        return f"<run in {self.folder}: {self.metrics[-1]['accuracy']:.2f}% at its end>"

@@ -49,8 +49,10 @@ def widen(layer: Any) -> None:
 
 def check_backbone(module: Any, shape: Sequence[int]) -> None:
     """A model must be a function of its parameters and one sample, and of nothing else."""
+    if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in module.modules()):
+        fail("--model has BatchNorm, which makes a score depend on the batch: use GroupNorm")
     if list(module.buffers()):
-        fail("--model has buffers, which no average would include: use GroupNorm, not BatchNorm")
+        fail("--model has buffers, which no average would include: use layers such as GroupNorm")
     before = torch.get_rng_state()
     module.body(torch.zeros(2, *shape))
     if not torch.equal(before, torch.get_rng_state()):

@@ -2,11 +2,58 @@
 
 from copy import deepcopy
 from itertools import combinations
+from statistics import pstdev
 
 import torch
 import torch.nn.functional as F
 
-from oracles import assemble, blend, ce, descend, half_distance
+from oracles import assemble, blend, ce, combined, fit_weights, half_distance
+
+
+def local(world):
+    v = {}
+    for selected in world.rounds():
+        own = v if world.on("own model") else {}
+        v.update({i: world.local_sgd(i, own.get(i, world.first)) for i in selected})
+        yield [v.get(i, world.first) for i in world.everyone], {"w": world.first, "v": v}
+
+
+def ditto(world):
+    w, v, lam = world.first, {}, world.args.lam * world.on("regulariser")
+    for selected in world.rounds():
+        for i in selected:
+            v[i] = world.local_sgd(i, v.get(i, w), lambda module, w=w: lam * half_distance(module, w))
+        w = world.average({i: world.local_sgd(i, w) for i in selected})
+        yield [v.get(i, w) for i in world.everyone], {"w": w, "v": v}
+
+
+def fedala(world):
+    w, heads, A, args = world.first, {}, {}, world.args
+
+    def start(i):
+        client, losses = world.run.clients[i], []
+        share = round(client.n * (args.weight_share if world.on("share") else 1))
+        rows = torch.tensor(client.rng("share").permutation(client.n)[:share])
+        x, y = (tensor[rows] for tensor in world.data(i))
+        weights = A.get(i, [torch.ones_like(parameter) for parameter in w.head.parameters()])
+        while len(losses) < (args.max_weight_epochs if i not in A and world.on("first fit") else 1):
+            order = client.batches(1, f"head {len(losses)}", [torch.arange(share).to(client.y)])
+            weights = fit_weights(world, heads[i], weights, w, ((x[b.cpu()], y[b.cpu()]) for (b,) in order))
+            losses.append(ce(combined(heads[i], weights, w), x, y).item())
+            if len(losses) > 10 and pstdev(losses[-10:]) < args.threshold and world.on("settling"):
+                break
+        return combined(heads[i], weights, w), weights
+
+    for selected in world.rounds():
+        trained = {}
+        for i in selected:
+            w_i = w
+            if i in heads:
+                w_i, A[i] = start(i)
+            trained[i] = world.local_sgd(i, w_i)
+            heads[i] = trained[i].head
+        w = world.average(trained)
+        yield [start(i)[0] if i in heads else w for i in world.everyone], {"w": w, "heads": heads, "A": A}
 
 
 def fednova(world):
@@ -16,9 +63,11 @@ def fednova(world):
         for i in selected:
             drawn = world.run.clients[i].rng("epochs").integers(1, args.max_epochs + 1)
             batches = list(world.batches(i, drawn if world.on("drawn epochs") else None))
-            trained[i], tau[i] = deepcopy(w), len(batches) if world.on("normalisation") else 1
+            rho, steps = args.momentum, len(batches)  # the paper's closed form for momentum
+            tau[i] = (steps - rho * (1 - rho**steps) / (1 - rho)) / (1 - rho) if world.on("normalisation") else 1
+            trained[i] = deepcopy(w)
             for x, y in batches:
-                descend(trained[i], ce(trained[i], x, y), args.lr)
+                world.descend(trained[i], ce(trained[i], x, y), args.lr)
         p = {i: len(world.data(i)[1]) / sum(len(world.data(j)[1]) for j in selected) for i in selected}
         factor = {i: sum(p[j] * tau[j] for j in selected) * p[i] / tau[i] for i in selected}
         w = blend([(1 - sum(factor.values()), w), *((factor[i], trained[i]) for i in selected)])
@@ -66,10 +115,10 @@ def fedpac(world):
             V[i] = V[i] / len(labels) if world.on("variance") else 1e-9
             target = {k: z.mean(0) for k, z in own.items()} | (centroids if world.on("centroids") else {})
             for x, y in world.batches(i, 1, "head"):
-                descend(module.head, ce(module, x, y), args.head_lr * world.on("head epoch"))
+                world.descend(module.head, ce(module, x, y), args.head_lr * world.on("head epoch"))
             for x, y in world.batches(i):
                 pull = F.mse_loss(module.body(x), torch.stack([target[k] for k in y.tolist()]))
-                descend(module.body, ce(module, x, y) + args.lam * world.on("alignment") * pull, args.lr)
+                world.descend(module.body, ce(module, x, y) + args.lam * world.on("alignment") * pull, args.lr)
             for k in own:
                 received.setdefault(k, []).append(module.body(images[labels == k]).detach())
         w = assemble(world.average(trained).body, w.head)
@@ -124,7 +173,7 @@ def kafal(world):
                     teacher, student = (model(mixed).softmax(1) for model in (w, v[i]))
                     kl = (teacher * (teacher / student).log()).sum(1)
                     loss = loss + (1 - args.nu) * (weight / class_weight.sum() * kl).mean()
-                descend(v[i], loss, args.lr)
+                world.descend(v[i], loss, args.lr)
         w = blend([(len(asked[i]) / sum(len(asked[j]) for j in selected), v[i]) for i in selected])
         labels = {i: [k if j in asked[i] else -1 for j, k in enumerate(world.data(i)[1].tolist())] for i in asked}
         yield [w for _ in world.everyone], {"w": w, "v": v, "labels": labels}

@@ -30,7 +30,7 @@ class World:
 
     def rounds(self):
         for number, selected in enumerate(self.selected, 1):
-            self.run.round = number
+            self.run.round, self.optimizers = number, {}
             yield selected
 
     def data(self, i):
@@ -44,10 +44,25 @@ class World:
         sizes = {i: len(self.data(i)[1]) if self.on("weighting") else 1 for i in modules}
         return blend([(sizes[i] / sum(sizes.values()), module) for i, module in modules.items()])
 
+    def lr(self, first):
+        return first * self.args.lr_decay ** ((self.run.round - 1) * self.on("lr decay"))
+
+    def step(self, module, grads, lr):
+        """One step of a torch.optim.SGD that lasts for this module and round."""
+        if module not in self.optimizers:
+            momentum, decay = self.args.momentum * self.on("momentum"), self.args.weight_decay * self.on("decay")
+            self.optimizers[module] = torch.optim.SGD(module.parameters(), self.lr(lr), momentum, weight_decay=decay)
+        for parameter, grad in zip(module.parameters(), grads, strict=True):
+            parameter.grad = grad
+        self.optimizers[module].step()
+
+    def descend(self, module, loss, lr):
+        self.step(module, gradient(module, loss), lr)
+
     def local_sgd(self, i, w, penalty=lambda module: 0):
         w_i = deepcopy(w)
         for x, y in self.batches(i):
-            descend(w_i, ce(w_i, x, y) + penalty(w_i), self.args.lr)
+            self.descend(w_i, ce(w_i, x, y) + penalty(w_i), self.args.lr)
         return w_i
 
 
@@ -107,9 +122,9 @@ def fedper(world, train=World.local_sgd):
 def fedrep(world):
     def train(world, i, module):
         for x, y in world.batches(i, world.args.head_epochs * world.on("head epochs"), "head"):
-            descend(module.head, ce(module, x, y), world.args.lr)
+            world.descend(module.head, ce(module, x, y), world.args.lr)
         for x, y in world.batches(i):
-            descend(module.body if world.on("frozen head") else module, ce(module, x, y), world.args.lr)
+            world.descend(module.body if world.on("frozen head") else module, ce(module, x, y), world.args.lr)
         return module
 
     return fedper(world, train)
@@ -130,7 +145,7 @@ def perfedavg(world):
                     sides = move(deepcopy(w_i), u, 0.001), move(deepcopy(w_i), u, -0.001)
                     plus, minus = (gradient(side, ce(side, *third)) for side in sides)
                     u = [g - args.inner_lr * (a - b) / 0.002 for g, a, b in zip(u, plus, minus, strict=True)]
-                move(w_i, u, -args.lr)
+                world.step(w_i, u, args.lr)
         w = world.average(trained)
         scored = [deepcopy(w) for _ in world.everyone]
         for i, module in enumerate(scored):
@@ -149,7 +164,7 @@ def pfedme(world):
             for x, y in world.batches(i):
                 for _ in range(args.inner_steps if world.on("inner steps") else 1):
                     pull = args.lam * world.on("proximal") * half_distance(theta[i], w_i)
-                    descend(theta[i], ce(theta[i], x, y) + pull, args.inner_lr)
+                    world.descend(theta[i], ce(theta[i], x, y) + pull, args.inner_lr)
                 descend(w_i, args.lam * half_distance(w_i, theta[i]), args.lr)
         s = args.server_mix if world.on("server mix") else 1
         w = blend([(1 - s, w), (s, world.average(trained))])
@@ -169,10 +184,10 @@ def apfl(world):
                 mixed = {key: a_i * own + (1 - a_i) * shared[key] for key, own in v[i].named_parameters()}
                 loss = F.cross_entropy(torch.func.functional_call(w_i, mixed, x), y)
                 grad_a, *grad_v = torch.autograd.grad(loss, [a_i, *v[i].parameters()])
-                move(v[i], grad_v, -args.lr * world.on("personal step"))
-                a[i] = a[i] - args.lr * grad_a * world.on("alpha step")
+                world.step(v[i], grad_v, args.lr * world.on("personal step"))
+                a[i] = a[i] - world.lr(args.lr) * grad_a * world.on("alpha step")
                 a[i] = a[i].clamp(0, 1) if world.on("clip") else a[i]
-                descend(w_i, ce(w_i, x, y), args.lr)
+                world.descend(w_i, ce(w_i, x, y), args.lr)
         w = world.average(trained)
         scored = [blend([(a[i], v[i]), (1 - a[i], w)]) if i in v else w for i in world.everyone]
         yield scored, {"w": w, "v": v, "a": a}
@@ -188,7 +203,7 @@ def fedproto(world):
                 z = v_i.body(x)
                 pairs = [(z_j, prototypes[k]) for z_j, k in zip(z, y.tolist(), strict=True) if k in prototypes]
                 pull = sum(F.mse_loss(*pair) for pair in pairs) / len(y) * world.on("prototype term")
-                descend(v_i, F.cross_entropy(v_i.head(z), y) + args.lam * pull, args.lr)
+                world.descend(v_i, F.cross_entropy(v_i.head(z), y) + args.lam * pull, args.lr)
             x, y = world.data(i)
             for k in set(y.tolist()):
                 z = v_i.body(x[y == k]).detach()
@@ -200,33 +215,48 @@ def fedproto(world):
         yield [v.get(i, world.first) for i in world.everyone], {"w": world.first, "v": v, "C": C, "known": known}
 
 
+def mix(own, weights, shared):
+    """The weight and bias of two heads, mixed."""
+    parts = zip(own.parameters(), weights, shared.parameters(), strict=True)
+    return [h_i.detach() + weight * (h - h_i).detach() for h_i, weight, h in parts]
+
+
+def combined(own, weights, w):
+    module = deepcopy(w)
+    module.head.load_state_dict(dict(zip(["weight", "bias"], mix(own, weights, w.head), strict=True)))
+    return module
+
+
+def fit_weights(world, own, weights, w, batches):
+    for x, y in batches:
+        weights = [weight.detach().requires_grad_() for weight in weights]
+        grads = torch.autograd.grad(F.cross_entropy(F.linear(w.body(x), *mix(own, weights, w.head)), y), weights)
+        weights = [(weight - world.args.weight_lr * g).detach() for weight, g in zip(weights, grads, strict=True)]
+        weights = [weight.clamp(min=0) if world.on("lower clip") else weight for weight in weights]
+        weights = [weight.clamp(max=1) if world.on("upper clip") else weight for weight in weights]
+    return weights
+
+
 def fedmto(world):
     w, v, A, args = world.first, {}, {}, world.args
 
-    def mix(i):
-        parts = zip(v[i].head.parameters(), A[i], w.head.parameters(), strict=True)
-        return [h_i.detach() + weight * (h - h_i).detach() for h_i, weight, h in parts]
+    def fitted(i, term):
+        return fit_weights(world, v[i].head, A[i], w, world.batches(i, args.weight_epochs * world.on(term), "head"))
 
-    def combined(i):
-        module = deepcopy(w)
-        module.head.load_state_dict(dict(zip(["weight", "bias"], mix(i), strict=True)))
-        return module
+    def scored(i):
+        if i not in v or args.no_combine or args.score == "updated":
+            return v.get(i, w)
+        return combined(v[i].head, fitted(i, "fitted score") if args.score == "fitted" else A[i], w)
 
     for selected in world.rounds():
         for i in selected:
             v.setdefault(i, deepcopy(w))
             if not args.no_combine:
-                A.setdefault(i, [torch.ones_like(parameter) for parameter in w.head.parameters()])
-                for x, y in world.batches(i, args.weight_epochs * world.on("weight step"), "head"):
-                    A[i] = [weight.detach().requires_grad_() for weight in A[i]]
-                    grads = torch.autograd.grad(F.cross_entropy(F.linear(w.body(x), *mix(i)), y), A[i])
-                    A[i] = [(weight - args.weight_lr * g).detach() for weight, g in zip(A[i], grads, strict=True)]
-                    A[i] = [weight.clamp(min=0) if world.on("lower clip") else weight for weight in A[i]]
-                    A[i] = [weight.clamp(max=1) if world.on("upper clip") else weight for weight in A[i]]
-                v[i] = combined(i) if world.on("initialisation") else v[i]
+                first = args.first_weight if world.on("first weight") else 1
+                A.setdefault(i, [torch.full_like(parameter, first) for parameter in w.head.parameters()])
+                A[i] = fitted(i, "weight step")
+                v[i] = combined(v[i].head, A[i], w) if world.on("initialisation") else v[i]
             lam = args.lam * world.on("regulariser")
             v[i] = world.local_sgd(i, v[i], lambda module, w=w, lam=lam: lam * half_distance(module, w))
         w = world.average({i: world.local_sgd(i, w) for i in selected})
-        updated = args.no_combine or args.score == "updated"
-        scored = [w if i not in v else v[i] if updated else combined(i) for i in world.everyone]
-        yield scored, {"w": w, "v": v, "A": A}
+        yield [scored(i) for i in world.everyone], {"w": w, "v": v, "A": A}

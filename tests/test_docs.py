@@ -5,7 +5,6 @@ import json
 import re
 import subprocess
 import tomllib
-from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +12,7 @@ import pytest
 import torch
 
 import common
-import fedavg
-import oracles
 from helpers import ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
-from test_oracles import flat
 
 
 def test_the_readme_shows_the_real_diff():
@@ -89,29 +85,22 @@ def test_a_copied_script_is_a_new_method(tiny, monkeypatch):
     assert not torch.allclose(own.scored[-1], plain.scored[-1], atol=1e-3) and own.run.config["name"] == "fedavgm"
 
 
-def test_a_new_backbone_gets_its_own_gradient(tiny, monkeypatch):
+def test_a_new_backbone(tiny, monkeypatch):
     monkeypatch.setattr(common, "MODELS", dict(common.MODELS))
     exec(recipe("docs/extending.md", "A new backbone"), dict(vars(common)))
-    run = make_run(*tiny, "--model", "resnet18", "--device", "cpu")
-    net, x, y = run.net, run.clients[0].x[:4], run.clients[0].y[:4]
-    module = common.MODELS["resnet18"]((1, 20, 20), 10)
-    module.load_state_dict(net.module(net.initial()).state_dict())
-    expected = flat(oracles.gradient(module, oracles.ce(module, x, y)), net)
-    assert (flat(net.grad(net.initial(), x, y), net) - expected).norm() < 0.01 * expected.norm()
-    launch("fedrep --model resnet18 --rounds 1 --fraction 0 --batch-size 64 --lr 0.001 --out run", *tiny)
-    assert len(scores("run")) == 1
+    first, *_, last = launch("fedrep --model mlp", *tiny).metrics
+    assert last["loss"] < first["loss"]
 
 
-def test_momentum_and_weight_decay_equal_torchs(tiny, monkeypatch):
-    names = dict(vars(fedavg))
-    exec(recipe("docs/extending.md", "Momentum and weight decay"), names)
-    monkeypatch.setattr(fedavg, "client_update", names["client_update"])
-    seen = record("fedavg --rounds 1 --fraction 0 --local-epochs 2", *tiny)
-    world = oracles.World(seen)
-    module = deepcopy(world.first)
-    optimizer = torch.optim.SGD(module.parameters(), world.args.lr, momentum=0.9, weight_decay=0.0005)
-    for x, y in world.batches(*seen.selected[0]):
-        optimizer.zero_grad()
-        oracles.ce(module, x, y).backward()
-        optimizer.step()
-    assert (flat(seen.states[0]["w"], seen.run.net) - flat(module, seen.run.net)).abs().max() < 1e-5
+def test_a_method_in_a_notebook_cell_needs_no_file():
+    names = {}
+    exec(recipe("docs/extending.md", "A method in a notebook"), names)
+    run = names["run"]
+    assert run.config["name"] == "mine" and run.metrics == common.read_metrics(str(run.folder))
+    assert run.metrics[-1]["accuracy"] > 30
+
+
+def test_a_sweep_outlives_a_bad_setting(capsys):
+    names = {}
+    exec(recipe("docs/extending.md", "From Python"), names)
+    assert list(names["runs"]) == [0.03] and "stopped being finite" in capsys.readouterr().out

@@ -7,7 +7,7 @@ from torch import nn
 import extra_oracles
 import oracles
 import perfedavg
-from helpers import make_run, record
+from helpers import SCRIPTS, make_run, record
 
 CASES = {
     "fedavg --local-epochs 2": ["weighting"],
@@ -25,6 +25,11 @@ CASES = {
     ),
     "fedmto --lam 1 --weight-lr 100 --score updated": ["regulariser", "weight step", "initialisation"],
     "fedmto --lam 1 --no-combine": ["regulariser"],
+    "fedmto --weight-lr 100 --first-weight 0.2 --score fitted": ["first weight", "fitted score"],
+    "extras.local": ["own model"],
+    "extras.ditto --lam 1": ["regulariser", "weighting"],
+    "extras.fedala --weight-lr 10 --max-weight-epochs 14": ["share", "first fit", "settling", "upper clip"],
+    "extras.fedala --weight-lr 10 --max-weight-epochs 12 --threshold 0": ["first fit"],
     "extras.fednova --max-epochs 3": ["normalisation", "drawn epochs"],
     "extras.fedasync --rho 1": ["staleness", "proximal", "discount", "mixing"],
     "extras.fedasync --weighting hinge --max-staleness 8 --fraction 1": ["discount"],
@@ -35,6 +40,11 @@ CASES = {
     ),
     "extras.kafal --rounds-per-cycle 2 --pick random": ["restart"],
 }
+OWN = {"extras.fednova": "--max-epochs 3", "extras.kafal": "--first-labels 0.5 --local-epochs 2"}
+OWN |= {"extras.fedpac": "--head-lr 0.01 --beta 1", "extras.fedala": "--max-weight-epochs 2"}
+for script in SCRIPTS:  # which steps the training options touch
+    options = "--momentum 0.5 --weight-decay 0.1 --lr-decay 0.7 --rounds 2 --lr 0.01"
+    CASES[f"{script} {options} {OWN.get(script, '')}"] = ["momentum", "decay", "lr decay"]
 
 
 def flat(value, net):

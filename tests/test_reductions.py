@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import oracles
-from helpers import SCRIPTS, launch, record, scores
+from helpers import NINE, OPTIONS, SCRIPTS, launch, record, scores
 from test_oracles import flat
 
 LOCAL = "fedmto --no-combine --lam 0"
@@ -22,6 +22,11 @@ REDUCTIONS = [
     ("apfl --alpha 1 --fixed-alpha", LOCAL, "--alpha 0.5"),
     ("fedproto --lam 0 --predict head --fraction 1", LOCAL + " --fraction 1", "--lam 1"),
     (PFEDME, FINE_TUNED, "--inner-steps 2"),
+    ("extras.local --fraction 1", LOCAL + " --fraction 1", None),
+    ("extras.ditto --lam 0", LOCAL, "--lam 1"),
+    ("extras.ditto --lam 1", "fedmto --no-combine --lam 1", None),
+    ("extras.fedala --weight-lr 0", "fedavg", "--weight-lr 10"),
+    ("fedmto --weight-lr 0 --score fitted", "fedavg", "--first-weight 0.5"),
     ("fedper --clients 1", "fedavg --clients 1", None),
 ]
 
@@ -39,7 +44,9 @@ def test_reduction(this, that, opposite, tiny):
         assert distance(record(f"{this} {opposite}", *tiny).scored, target.scored) > 1e-3
 
 
-@pytest.mark.parametrize("command", ["fedmto --lam 1 --weight-lr 100", LOCAL, "apfl", "apfl --alpha 1 --fixed-alpha"])
+@pytest.mark.parametrize(
+    "command", ["fedmto --lam 1 --weight-lr 100", LOCAL, "apfl", "apfl --alpha 1 --fixed-alpha", "extras.ditto"]
+)
 def test_the_server_does_not_see_personal_models(command, tiny):
     own, fedavg = ([state["w"] for state in record(script, *tiny).states] for script in (command, "fedavg"))
     assert distance(own, fedavg) < 1e-6
@@ -60,7 +67,9 @@ def test_no_default_is_fedavg(script, tiny):
     assert distance(record(script, *tiny).scored, record("fedavg", *tiny).scored) > 1e-5
 
 
-@pytest.mark.parametrize("command", [*SCRIPTS, "perfedavg --hessian-free", "fedmto --validate"])
+@pytest.mark.parametrize(
+    "command", [*SCRIPTS, "perfedavg --hessian-free", "fedmto --validate", "fedmto --score fitted --augment"]
+)
 def test_test_data_never_reaches_a_model(command, arrays, tiny):
     rng, (x, y) = np.random.default_rng(0), arrays.values()
     layout = {"client": np.arange(200) // 40, "test": np.arange(200) % 4 == 0}
@@ -75,7 +84,7 @@ def test_test_data_never_reaches_a_model(command, arrays, tiny):
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_workers_and_resuming_do_not_change_a_result(script, tiny):
-    flags = [*tiny, "--device", "cpu"]
+    flags = [*tiny, "--device", "cpu", *OPTIONS]
     unbroken = record(script, *flags, "--workers", 1)
     launch(script, *flags, "--workers", 2, "--out", "run", "--rounds", 1)
     resumed = record(script, *flags, "--workers", 2, "--out", "run")
@@ -83,12 +92,12 @@ def test_workers_and_resuming_do_not_change_a_result(script, tiny):
     assert scores("run") == unbroken.metrics
 
 
-@pytest.mark.parametrize("script", [script for script in SCRIPTS if "extras" not in script])
+@pytest.mark.parametrize("script", [*NINE, "extras.local", "extras.ditto", "extras.fedala"])
 def test_bytes_are_what_the_method_uploads(script, tiny):
     seen = record(script, *tiny, "--rounds", 1)
     head, body = 128 * 10 + 10, 16 * 26 + 32 * 401 + 128 * 129
     held = sum(len(seen.run.clients[i].y.unique()) for i in seen.selected[0])
-    expected = {"fedper": 3 * 4 * body, "fedrep": 3 * 4 * body, "fedproto": held * (4 * 128 + 8 + 8)}
+    expected = {"fedper": 3 * 4 * body, "fedrep": 3 * 4 * body, "fedproto": held * (4 * 128 + 8 + 8), "extras.local": 0}
     assert seen.metrics[0]["bytes"] == expected.get(script, 3 * 4 * (body + head))
 
 
@@ -105,3 +114,9 @@ def test_hard_settings_finish_with_every_client_scored(script, flags, tiny):
     launch(script, *tiny, *flags.split(), "--rounds", 2, "--out", "run")
     last = scores("run")[-1]
     assert last["round"] == 2 and len(last["total"]) == int(flags.split()[1]) and min(last["total"]) >= 1
+
+
+@pytest.mark.parametrize("script", ["fedmto --score fitted", "extras.fedala", "perfedavg"])
+def test_scoring_changes_no_state(script, tiny):
+    often, once = (launch(script, *tiny, "--eval-every", every).metrics[-1] for every in (1, 3))
+    assert often["loss"] == once["loss"]

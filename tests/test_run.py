@@ -69,7 +69,7 @@ def test_help_gives_every_default(script, capsys):
     "mistake",
     "--lr=0 --lr=nan --lr=inf --lr=fast --beta=-1 --fraction=1.5 --rounds=0 --clients=2.5 --seed=-1 --lam=-1"
     " --noise=nan --workers=0 --model=vgg --round=3 --dataset=cifar-10 --clients=101 --split=given"
-    " --device=cuda:99 --device=gpu --image-size=8".split(),
+    " --device=cuda:99 --device=gpu --image-size=8 --momentum=1 --lr-decay=0 --new-clients=5 --join-round=2".split(),
 )
 def test_a_bad_flag_is_named(mistake, flags):
     assert mistake.split("=")[0] in refusal(f"fedmto {mistake}", *flags)
@@ -83,7 +83,14 @@ def test_an_impossible_pathological_split_is_refused(clients, each, flags):
     )
 
 
-@pytest.mark.parametrize("layer, cause", [(nn.BatchNorm1d(128), "GroupNorm"), (nn.Dropout(), "dropout")])
+@pytest.mark.parametrize(
+    "layer, cause",
+    [
+        (nn.BatchNorm1d(128), "GroupNorm"),
+        (nn.BatchNorm1d(128, track_running_stats=False), "GroupNorm"),
+        (nn.Dropout(), "dropout"),
+    ],
+)
 def test_a_backbone_with_hidden_state_is_refused(layer, cause, flags, monkeypatch):
     module = common.small((1, 20, 20), 10)
     module.body.append(layer)
@@ -240,7 +247,7 @@ def test_ctrl_c_stops_a_busy_worker(flags):
         except KeyboardInterrupt:
             stopped.append(client.id)
 
-    with pytest.raises(SystemExit, match="interrupted; continue with"):
+    with pytest.raises(SystemExit, match="interrupted.*--out run"):
         for _ in run.rounds():
             run.map(endless, run.clients[:1])
     assert stopped == [0]

@@ -53,18 +53,19 @@ def read_data(args: Namespace) -> Data:
     path = SAMPLE if args.dataset == "sample" else Path(args.dataset).expanduser()
     kind, options = kind_of(args.dataset, path), options_of(args)
     for key in sorted({"layout", "columns", "pixel_range"} - SOURCE_FLAGS[kind]):
-        if getattr(options, key) is not None:
+        if options[key] is not None:
             fail(f"{flag_name(key)} does not apply to --dataset {args.dataset}, which is {kind}")
-    if options.pixel_range and options.pixel_range[0] >= options.pixel_range[1]:
+    scale = options["pixel_range"]
+    if scale and scale[0] >= scale[1]:
         fail("--pixel-range takes LOW HIGH, with LOW below HIGH")
     if kind == "a download":
         return load_torchvision(args.dataset, args.data_dir)
     if kind == "an .npz file":
-        return load_npz(path, args.image_size, options.pixel_range)
+        return load_npz(path, args.image_size, scale)
     args.image_size = args.image_size or 32
     if kind == "a folder":
-        return load_folder(path, args.image_size, options.layout, options.pixel_range)
-    return load_table(path, args.image_size, options.columns, options.pixel_range)
+        return load_folder(path, args.image_size, options["layout"], scale)
+    return load_table(path, args.image_size, options["columns"], scale)
 
 
 def load_data(args: Namespace) -> Data:
