@@ -176,6 +176,7 @@ class Run:
     """The clients, the network and the folder of one experiment, which is named after `script`."""
 
     @machine.on_interrupt("interrupted before training began")
+    @machine.memory_guard()
     def __init__(self, script: str, args: argparse.Namespace) -> None:
         self.args, self.algorithm, self.round = args, Path(script).stem, 0
         flags.settle(args, make_parser(None), self.algorithm, CORES)
@@ -197,7 +198,7 @@ class Run:
         self.folder, self.settings = Path(args.out).expanduser(), config.settings_of(args)
         self.config = config.describe(script, args, data, parts, shape)
         self._state = argparse.Namespace()
-        self._logbook = logbook.Logbook(self.folder, self.config, args, self._state)
+        self._logbook = logbook.Logbook(self.folder, self.config, args, self._state, self.net)
         self._workers = machine.Workers(args.workers, self.net.stop)
         self._row: dict[str, Any] = {}  # this round's scores
         self._bytes = 0  # and its uploads
@@ -224,10 +225,11 @@ class Run:
         """update(client, *args) for each client, side by side. Returned tensors are uploads."""
         uploads = self._workers.each(f"round {self.round}: training", update, clients, *args)
         for client, upload in zip(clients, uploads, strict=True):
-            size = sum(tensor.nbytes for tensor in logbook.tensors_in(upload))
-            if size and client.id >= self._joined():
+            tensors = logbook.tensors_in(upload)
+            if tensors and client.id >= self._joined():
                 fail("--new-clients needs a script that trains only the clients of run.select()")
-            self._bytes += size
+            self._bytes += sum(tensor.nbytes for tensor in tensors)
+            self._logbook.watch(tensors)
         return uploads
 
     def evaluate(
@@ -270,8 +272,7 @@ class Run:
     def rounds(self) -> Iterator[int]:
         """The rounds still to do, from 1. It restores the state first, and records each round."""
         new = [client.name for client in self.new_clients]
-        opened = self._logbook.opened(self.net.size, self.own_test, new)
-        with opened as done, closing(self._workers):
+        with self._logbook.opened(self.own_test, new) as done, closing(self._workers):
             self.round = done
             for number in range(done + 1, self.args.rounds + 1):
                 self.round, self._row, self._bytes = number, {}, 0
@@ -378,8 +379,9 @@ def pathological(y: np.ndarray, clients: int, each: int, rng: np.random.Generato
     """Each client holds exactly `each` classes, in unequal amounts, and every class is held."""
     totals = np.bincount(y)
     impossible = f"--classes-per-client {each} is impossible with --clients {clients}"
-    if not each <= len(totals) <= each * clients:
-        fail(f"{impossible} and {len(totals)} classes, each of which must be used")
+    fewest = math.ceil(len(totals) / clients)
+    if not fewest <= each <= len(totals):
+        fail(f"{impossible}: to use all {len(totals)} classes, pass from {fewest} to {len(totals)}")
     least = 2 if each == 1 else 1  # a client needs a sample to train on and one to test on
     amounts = np.zeros((len(totals), clients), np.int64)
     dealt = np.zeros_like(totals)

@@ -1,5 +1,6 @@
 """All that a run prints."""
 
+import os
 import sys
 import time
 from argparse import Namespace
@@ -10,7 +11,12 @@ from .records import Row
 
 
 def say(text: str, end: str = "\n") -> None:
-    print(text, end=end, flush=True)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # it may lack a name's letters
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
+    except BrokenPipeError:  # the reader has left, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
+        sys.exit(141)  # as if by SIGPIPE
 
 
 def note(text: str) -> None:

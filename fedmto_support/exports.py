@@ -9,8 +9,9 @@ from .datasets.folders import load_folder
 from .datasets.pictures import SUFFIXES, read_image
 from .errors import Refusal, blame, fail
 from .flags import note_unused
+from .limits import CORES
 from .logbook import tensors_in
-from .machine import CORES, on_interrupt
+from .machine import on_interrupt
 from .parsing import Help, Parser, count, flag_type, nonnegative, positive, share, whole
 from .records import FORMAT, MAY_DIFFER, Outcome, fingerprint, read_metrics
 from .views import AMD_AVX512, WideLinear

@@ -66,7 +66,7 @@ def script_parser(description: str | None, models: Iterable[str], device: str, s
     add("--model", choices=list(models), default="cnn", help="backbone")
 
     add = parser.add_argument_group("the run").add_argument
-    add("--device", default=device, help="cpu, cuda or cuda:N; a GPU if there is one")
+    add("--device", default=device, help="cpu, cuda, cuda:N or mps; cuda if there is one")
     add("--workers", type=count, help="clients at once (default: the usable cores, 1 on a GPU)")
     add("--eval-every", type=count, default=1, help="rounds between scores; the last is scored")
     add("--out", help="run folder, continued if it holds a run (default: a new one under runs/)")
@@ -80,7 +80,7 @@ def settle(args: argparse.Namespace, shared: Parser, algorithm: str, cores: int)
     for key, default in vars(shared.parse_args([])).items():
         if key not in OPTIONS:
             vars(args).setdefault(key, default)  # a Namespace that was made by hand may lack some
-    args.workers = args.workers or (1 if str(args.device).startswith("cuda") else cores)
+    args.workers = args.workers or (cores if str(args.device).startswith("cpu") else 1)
     args.name = args.name or algorithm
     stamp = time.strftime("%Y%m%d-%H%M%S")
     args.out = args.out or f"runs/{algorithm}-{stamp}-{os.urandom(2).hex()}"

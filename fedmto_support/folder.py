@@ -4,6 +4,8 @@ import json
 import os
 import zipfile
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +14,59 @@ import torch
 from .config import conflict
 from .console import note, warn
 from .errors import blame, fail
+from .flags import was_given
 from .records import FORMAT, Row, read_metrics
 
-LEFTOVERS = {".lock", ".draft", ".DS_Store"}  # a folder with nothing else is free
+LEFTOVERS = (".lock", ".owner", ".probe", ".draft", ".DS_Store")  # they leave a folder free
+
+
+def store(content: Any, path: Path, mode: str) -> None:
+    """Text or tensors, through to the disk."""
+    with open(path, mode) as file:
+        if isinstance(content, str):
+            file.write(content.encode())
+        else:
+            torch.save(content, file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path, self.checkpoint = path, path / "checkpoint.pt"
 
-    def write(self, name: str, content: Any, append: bool = False) -> None:
-        """Text or tensors. A crash leaves the old file or the new, or half an appended line."""
-        path = self.path / name
-        draft = path if append else self.path / ".draft"
+    def _blame(self, name: str) -> AbstractContextManager[None]:
         advice = f"If the disk is full, free some and continue with --out {self.path}"
-        with blame(f"cannot write {path}", advice):
-            with open(draft, "ab" if append else "wb") as file:
-                if isinstance(content, str):
-                    file.write(content.encode())
-                else:
-                    torch.save(content, file)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        return blame(f"cannot write {self.path / name}", advice)
+
+    def append(self, name: str, line: str) -> None:
+        """A crash may leave half the line, which read_metrics drops."""
+        with self._blame(name):
+            store(line, self.path / name, "ab")
+
+    @contextmanager
+    def drafted(self, name: str, content: Any) -> Iterator[None]:
+        """Write now, and replace the file on leaving. A crash leaves the old file or the new."""
+        draft = self.path / ".draft"
+        try:
+            with self._blame(name):
+                store(content, draft, "wb")
+            yield
+            with self._blame(name):
+                draft.replace(self.path / name)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+    def write(self, name: str, content: Any) -> None:
+        with self.drafted(name, content):
+            pass
 
     def read_config(self) -> dict[str, Any]:
         """The folder's config, or {} if the folder is free."""
         with blame(f"--out {self.path} holds something other than a run", "Choose another folder"):
-            if not self.path.exists() or set(os.listdir(self.path)) <= LEFTOVERS:
+            names = os.listdir(self.path) if self.path.exists() else []
+            if all(name.startswith(LEFTOVERS) for name in names):
                 return {}
             old = json.loads((self.path / "config.json").read_bytes())
             if old.get("format") != FORMAT or "data_fingerprint" not in old:
@@ -70,17 +97,20 @@ class Folder:
         if began_with:
             warn(f"{' and '.join(began_with)} changed since {self.path} began")
 
+        if old and args.name == config["algorithm"] and not was_given(args, "name"):
+            config["name"] = old["name"]
+
         rows = read_metrics(self.path)
         if rows and rows[-1]["round"] >= args.rounds:
-            return self._finished(old, args, rows[-1]["round"]), rows
+            self._finished(old, config, rows[-1]["round"])
+            return rows[-1]["round"], rows
         if self.checkpoint.exists():
             done, saved = self.read_checkpoint(args.device)
             vars(state).update(saved)
             rows = [row for row in rows if row["round"] <= done]
-            if done >= args.rounds or len(rows) < done // args.eval_every:
-                fail(
-                    f"{self.checkpoint} is at round {done}, past metrics.jsonl: raise --rounds, or delete it"
-                )
+            self._check_metrics(rows, done, args)
+            if "source_fingerprint" in began_with or old.get("source_changed"):
+                config["source_changed"] = True  # for a report
             config = config | began_with
             note(f"continuing after round {done}")
         else:
@@ -92,10 +122,22 @@ class Folder:
         (self.path / "diverged.txt").unlink(missing_ok=True)
         return done, rows
 
-    def _finished(self, old: dict[str, Any], args: Namespace, done: int) -> int:
-        if args.save_models and not old["save_models"]:
+    def _check_metrics(self, rows: list[Row], done: int, args: Namespace) -> None:
+        due = set(range(args.eval_every, done + 1, args.eval_every))
+        if lost := due - {row["round"] for row in rows}:
             fail(
-                f"{self.path} finished without --save-models: to get them, add --rounds {done + 1}"
+                f"{self.path / 'metrics.jsonl'} lacks round {min(lost)}, which checkpoint.pt is "
+                f"past: restore it, or delete {self.checkpoint} to start this run again"
             )
-        note(f"this run is finished, at round {done}")
-        return done
+        if done >= args.rounds:
+            fail(f"{self.checkpoint} is at round {done} already: pass --rounds {done + 1} or more")
+
+    def _finished(self, old: dict[str, Any], config: dict[str, Any], done: int) -> None:
+        if config["save_models"] and not old["save_models"]:
+            advice = f"to get them, add --rounds {done + 1}"
+            fail(f"{self.path} finished without --save-models: {advice}")
+        if config["name"] != old["name"]:
+            self.write_config(old | {"name": config["name"]})
+            note(f"renamed from {old['name']} to {config['name']}")
+        lack = "" if self.checkpoint.exists() else "; with no checkpoint, more would start it again"
+        note(f"this run is finished, at round {done}{lack}")

@@ -1,7 +1,6 @@
 """The device, the threads, and interrupts."""
 
 import ctypes
-import os
 import signal
 import sys
 import threading
@@ -12,11 +11,12 @@ from typing import Any, TypeVar
 
 import torch
 
-from .console import progress
-from .errors import blame
+from .console import progress, warn
+from .errors import blame, fail, is_out_of_memory
+from .limits import usable_memory
 
 T = TypeVar("T")
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+MEMORY_ADVICE = "lower --image-size, --clients, --fraction, --workers or --batch-size"
 
 
 def default_device() -> str:
@@ -25,7 +25,48 @@ def default_device() -> str:
 
 def check_device(device: str) -> None:
     with blame(f"--device {device} is not available"):
-        torch.ones(1, device=device)
+        try:
+            torch.ones(1, device=device).cpu()
+        except RuntimeError as error:
+            if "no kernel image" not in str(error):
+                raise
+            fail(
+                f"this build of torch, {torch.__version__}, has no kernels for --device {device}: "
+                "pass --device cpu, or install a build for the card from pytorch.org, which for a "
+                "V100, P100 or GTX 10xx is the one for CUDA 12.6"
+            )
+
+
+@contextmanager
+def memory_guard() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            fail(f"memory ran out: {MEMORY_ADVICE}")
+        raise
+
+
+def warn_of_memory(needed: float) -> None:
+    """Linux may grant memory that it lacks, and later kill the process without a word."""
+    if needed > (usable := usable_memory()):
+        warn(
+            f"the data and a round's models need {needed / 1e9:.1f} GB, and there are "
+            f"{usable / 1e9:.1f}. If the run is killed, {MEMORY_ADVICE}"
+        )
+
+
+class LastWords:
+    """A sys.excepthook, for memory that runs out in a script's own lines, where no guard is."""
+
+    def __init__(self, usual: Callable[..., Any]) -> None:
+        self.usual = usual
+
+    def __call__(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if is_out_of_memory(error):
+            print(f"error: memory ran out: {MEMORY_ADVICE}", file=sys.stderr)
+        else:
+            self.usual(kind, error, traceback)
 
 
 def configure_process() -> None:
@@ -33,6 +74,8 @@ def configure_process() -> None:
     torch.set_num_threads(1)  # a step is too small to share: each core takes a client instead
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
+    if not isinstance(sys.excepthook, LastWords):
+        sys.excepthook = LastWords(sys.excepthook)
     if sys.platform == "linux":
         # Make glibc keep freed memory, or every step faults in its gradient's pages anew.
         ctypes.CDLL(None).mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
@@ -62,6 +105,7 @@ class Workers:
     def _new_pool(self) -> ThreadPoolExecutor:  # its threads start with its first jobs
         return ThreadPoolExecutor(self._count, initializer=torch.set_num_threads, initargs=(1,))
 
+    @memory_guard()
     def each(
         self, doing: str, job: Callable[..., T], clients: Sequence[Any], *args: Any
     ) -> list[T]:

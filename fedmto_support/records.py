@@ -11,7 +11,12 @@ FORMAT = 1
 # The settings that a run may change when it continues. The data's fingerprint covers the last.
 MAY_DIFFER = {"rounds", "workers", "device", "out", "name", "save_models"}
 MAY_DIFFER |= {"dataset", "data_dir", "layout", "columns", "pixel_range"}
+BLOWN_UP = 100  # a weight or a mean loss above this; healthy runs stay under 10 and 25
 Row = dict[str, Any]  # a line of metrics.jsonl
+
+
+def blew_up(row: Row) -> bool:
+    return row.get("blown_up", False) or row.get("loss", 0) > BLOWN_UP
 
 
 def fingerprint(*parts: Any) -> str:
@@ -30,7 +35,7 @@ def read_metrics(folder: Path | str) -> list[Row]:
     path = Path(folder).expanduser() / "metrics.jsonl"
     if not path.exists():
         return []
-    with blame(path):
+    with blame(path, "Restore it, or delete it and checkpoint.pt to start again"):
         *lines, last = path.read_text("utf-8-sig").split("\n")
         if last.endswith("}") and last.count("{") == last.count("}"):  # a crash can cut a line
             lines.append(last)

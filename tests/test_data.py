@@ -80,7 +80,8 @@ def test_a_failed_download_says_which_files_to_put_where(name, file, place, monk
 
     for module in torchvision.datasets.mnist, torchvision.datasets.cifar:
         monkeypatch.setattr(module, "download_and_extract_archive", offline)
-    assert refusal("fedavg", "--dataset", name).endswith(f"{file} in {Path(place)}")
+    line = refusal("fedavg", "--dataset", name)
+    assert "no route" in line and line.endswith(f"{file} in {Path(place)}")
 
 
 def test_a_messy_folder_equals_a_clean_one(capsys):

@@ -1,7 +1,7 @@
-"""Time rounds, scoring included: every script, and FedAvg as it is usually written (tools/plain.py).
+"""Time rounds, scoring included: the scripts, and FedAvg as it is usually written (tools/plain.py).
 
-Contenders take turns, one round in a fresh process each, so that a machine's slow spell hits all of them. Flags that
-are not listed here go to every contender:
+Contenders take turns, one round in a fresh process each, so that a machine's slow spell hits all of
+them. Flags that are not listed here go to every contender:
 
     python tools/bench.py --dataset cifar10 --only plain fedavg
 
@@ -19,13 +19,20 @@ from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 CONTENDERS = "plain fedavg fedprox fedper fedrep fedproto fedmto apfl perfedavg pfedme".split()
+COMMANDS = {name: [f"{name}.py"] for name in CONTENDERS} | {"plain": ["tools/plain.py"]}
+COMMANDS |= {"fitted": ["fedmto.py", "--score", "fitted"]}
+COMMANDS |= {name: [f"extras/{name}.py"] for name in ("local", "ditto", "fedala")}
 ACCURACY_GAP = 3  # points that the plain loop, whose batch order differs, may lie from fedavg
 
 
-def one_more_round(name: str, number: int, flags: list[str], folder: Path) -> dict[str, float]:
-    script = ROOT / ("tools/plain.py" if name == "plain" else f"{name}.py")
-    command = [sys.executable, str(script), *flags, "--rounds", str(number), "--out", str(folder)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"PYTHONPATH": str(ROOT)}) as process:
+def one_more_round(
+    name: str, number: int, flags: list[str], folder: Path, root: Path = ROOT
+) -> dict[str, float]:
+    script, *own = COMMANDS[name]
+    command = [sys.executable, str(root / script), *own, *flags]
+    command += ["--rounds", str(number), "--out", str(folder)]
+    env = os.environ | {"PYTHONPATH": str(root)}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(1)  # the contender has said why
@@ -37,28 +44,48 @@ def spread(values: list[float], digits: int) -> str:
     return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
+def ratio(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> str:
+    return spread([a["seconds"] / b["seconds"] for a, b in zip(ours, theirs, strict=True)], 2)
+
+
 def main(argv: list[str] | None = None) -> None:
     formatter = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter, allow_abbrev=False)
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="fedavg always runs")
-    parser.add_argument("--rounds", type=int, default=5, help="rounds to time (default: 5)")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=formatter, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("--only", nargs="+", choices=list(COMMANDS), default=CONTENDERS, help="fedavg always runs")
+    add("--rounds", type=int, default=5, help="rounds to time (default: 5)")
+    add("--against", type=Path, help="another checkout, whose scripts take turns with ours")
     args, flags = parser.parse_known_args(argv)
     if args.rounds < 1:
         sys.exit("error: --rounds must be at least 1")
-    rows: dict[str, list[dict[str, float]]] = {name: [] for name in CONTENDERS if name in [*args.only, "fedavg"]}
+    names = [name for name in COMMANDS if name in [*args.only, "fedavg"]]
+    rows: dict[str, list[dict[str, float]]] = {name: [] for name in names}
+    theirs: dict[str, list[dict[str, float]]] = {name: [] for name in names}
+    sides = [(rows, ROOT, "")] + ([(theirs, args.against, " there")] if args.against else [])
+    turns = [(name, kept, root, mark) for name in names for kept, root, mark in sides]
     with tempfile.TemporaryDirectory() as scratch:
         for number in range(1, args.rounds + 1):
-            for name in list(rows)[:: 1 if number % 2 else -1]:
-                rows[name].append(one_more_round(name, number, flags, Path(scratch, name)))
-                print(f"round {number}: {name} {rows[name][-1]['seconds']:.1f} s", file=sys.stderr, flush=True)
+            for name, kept, root, mark in turns if number % 2 else reversed(turns):
+                row = one_more_round(name, number, flags, Path(scratch, name + mark), root)
+                kept[name].append(row)
+                print(f"round {number}: {name}{mark} {row['seconds']:.1f} s", file=sys.stderr)
 
-    print("| | seconds: median (range) | in FedAvg rounds | accuracy | peak memory, GB |\n" + "| --- " * 5 + "|")
+    header = ["", "seconds: median (range)", "in FedAvg rounds", "accuracy", "peak memory, GB"]
+    if args.against:
+        header.append("in the other checkout's rounds")
+    table = [header, ["---"] * len(header)]
     for name, own in rows.items():
-        seconds = spread([row["seconds"] for row in own], 1)
-        ratio = spread([row["seconds"] / ours["seconds"] for row, ours in zip(own, rows["fedavg"], strict=True)], 2)
-        print(f"| {name} | {seconds} | {ratio} | {own[-1]['accuracy']:.1f} | {max(row['peak'] for row in own):.2f} |")
-    if "plain" in rows and abs(rows["plain"][-1]["accuracy"] - rows["fedavg"][-1]["accuracy"]) > ACCURACY_GAP:
-        sys.exit(f"error: plain and fedavg ended over {ACCURACY_GAP} points apart, so they may not do the same work")
+        cells = [name, spread([row["seconds"] for row in own], 1), ratio(own, rows["fedavg"])]
+        cells += [f"{own[-1]['accuracy']:.1f}", f"{max(row['peak'] for row in own):.2f}"]
+        table.append([*cells, ratio(own, theirs[name])] if args.against else cells)
+    print("\n".join(f"| {' | '.join(cells)} |" for cells in table))
+    plain, ours = (rows.get(name, rows["fedavg"])[-1]["accuracy"] for name in ("plain", "fedavg"))
+    if abs(plain - ours) > ACCURACY_GAP:
+        sys.exit(
+            f"error: plain and fedavg ended over {ACCURACY_GAP} points apart: their work differs"
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
-"""FedAvg as it is usually written, for tools/bench.py to time: deepcopy, DataLoader, torch.optim.SGD, one client after
-another, and torch's default threads. It takes the scripts' flags, and has their split, model and first weights."""
+"""FedAvg as it is usually written, for tools/bench.py to time.
+
+It has deepcopy, DataLoader, torch.optim.SGD, one client after another, and torch's default threads.
+It takes the scripts' flags, and has their split, model and first weights.
+"""
 
 import copy
 import json
@@ -15,11 +18,17 @@ import common
 
 def main(argv: list[str] | None = None) -> None:
     args = common.make_parser(__doc__).parse_args(argv)
-    if not args.out or args.fraction != 1 or args.noise:
-        common.fail("the plain loop needs --out, and takes neither --fraction nor --noise")
+    if not args.out or args.fraction != 1 or args.noise or args.augment or args.new_clients:
+        lacks = "--fraction, --noise, --augment or --new-clients"
+        common.fail(f"the plain loop needs --out, and does not take {lacks}")
     data, folder = common.load_data(args), Path(args.out)
     clients = [
-        [TensorDataset(common.to_input(data.x[s], args.image_size).contiguous(), torch.tensor(data.y[s])) for s in part]
+        [
+            TensorDataset(
+                common.to_input(data.x[s], args.image_size).contiguous(), torch.tensor(data.y[s])
+            )
+            for s in part
+        ]
         for part in common.partition(data, args).values()
     ]
     torch.manual_seed(args.seed)
@@ -36,13 +45,17 @@ def main(argv: list[str] | None = None) -> None:
             local = copy.deepcopy(model)
             optimizer = torch.optim.SGD(local.parameters(), lr=args.lr)
             for _ in range(args.local_epochs):
-                for x, y in DataLoader(train, min(args.batch_size, len(train)), shuffle=True, drop_last=True):
+                for x, y in DataLoader(
+                    train, min(args.batch_size, len(train)), shuffle=True, drop_last=True
+                ):
                     optimizer.zero_grad()
                     F.cross_entropy(local(x.to(args.device)), y.to(args.device)).backward()
                     optimizer.step()
             uploads.append((len(train), local.state_dict()))
         samples = sum(n for n, _ in uploads)
-        model.load_state_dict({key: sum(n / samples * w[key] for n, w in uploads) for key in model.state_dict()})
+        model.load_state_dict(
+            {key: sum(n / samples * w[key] for n, w in uploads) for key in model.state_dict()}
+        )
 
         correct = 0
         with torch.no_grad():

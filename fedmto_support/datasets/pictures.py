@@ -12,7 +12,7 @@ from PIL import Image
 
 from ..console import Progress, few, note
 from ..errors import blame, cause_of, fail
-from ..machine import CORES
+from ..limits import CORES
 from .base import Data, check_size, index_labels, own_tests
 from .pixels import Range, holds, rescale
 

@@ -1,0 +1,74 @@
+"""Every script on the pretend GPU."""
+
+import pytest
+import torch
+
+import fedavg
+from helpers import OPTIONS, SCRIPTS, launch, refusal, scores
+from pretend_gpu import pretend_gpu, there
+
+COMMANDS = [*SCRIPTS, "fedmto --score fitted --first-weight 0", "perfedavg --hessian-free"]
+FEWER = {"extras.fedala": ["--max-weight-epochs", 2], "pfedme": ["--inner-steps", 1]}
+FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
+
+
+@pytest.fixture
+def flags(tiny):
+    return [*tiny, "--split", "iid", "--fraction", 0.5, "--batch-size", 16]
+
+
+def waits(command, *flags):
+    with pretend_gpu() as counted:
+        launch(command, *flags, "--device", "cuda")
+    return counted
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_cpu_run_continues_on_the_gpu_to_the_same_scores_and_models(command, flags):
+    flags += [*OPTIONS, *FEWER.get(command, []), "--noise", 0.1, "--save-models"]
+    launch(command, *flags, "--device", "cpu", "--out", "cpu")
+    launch(command, *flags, "--device", "cpu", "--out", "gpu", "--rounds", 1)
+    with pretend_gpu():
+        assert launch(command, *flags, "--device", "cuda", "--out", "gpu").config["workers"] == 1
+    assert scores("gpu") == scores("cpu")
+    ours, theirs = (torch.load(f"{name}/models.pt", weights_only=True)["clients"] for name in ("gpu", "cpu"))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", [[], OPTIONS], ids=["plain", "options"])
+@pytest.mark.parametrize("command", COMMANDS)
+def test_more_steps_bring_no_more_waits(command, options, flags):
+    flags += [*options, *FEWER.get(command, []), "--rounds", 2, "--fraction", 0.3]
+    assert waits(command, *flags, "--batch-size", 7) == waits(command, *flags)
+
+
+def test_saved_models_are_on_the_cpu(flags, monkeypatch):
+    saved = {}
+    monkeypatch.setattr(torch, "save", lambda content, file: saved.update(content))
+    waits("fedproto --rounds 1 --save-models", *flags)
+    assert there(saved["state"]["w"]) and not any(map(there, [saved["prototypes"], *saved["clients"]["0"].values()]))
+
+
+@pytest.mark.parametrize("fault", ["mixes", "waits"])
+def test_a_planted_fault_is_caught(fault, flags, monkeypatch):
+    def client_update(client, net, w, args):
+        for x, y in client.batches(1):
+            g = net.grad(w, x, y)
+            w = w - args.lr * (g + torch.zeros(len(g)) if fault == "mixes" else g / float(g.norm()))
+        return w
+
+    monkeypatch.setattr(fedavg, "client_update", client_update)
+    if fault == "mixes":
+        with pytest.raises(RuntimeError, match="mixes the GPU and the CPU"):
+            waits("fedavg", *flags)
+    else:
+        assert waits("fedavg", *flags, "--batch-size", 7) != waits("fedavg", *flags)
+
+
+def test_a_card_without_kernels_is_told_what_to_do(flags, monkeypatch):
+    def ones(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nFor debugging...")
+
+    monkeypatch.setattr(torch, "ones", ones)
+    line = refusal("fedavg --device cuda", *flags)
+    assert "--device cpu" in line and "CUDA 12.6" in line

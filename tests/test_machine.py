@@ -1,0 +1,171 @@
+"""Containers, clusters, consoles, and faults of the machine."""
+
+import errno
+import io
+import os
+import re
+import socket
+import struct
+import subprocess
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+import torch
+
+import common
+import fedavg
+from fedmto_support import flags, limits, machine
+from helpers import ROOT, launch, make_run, refusal, scores
+
+POSIX = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+
+
+@pytest.mark.parametrize(
+    "group, files, cores",
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        (
+            "4:cpu,cpuacct:/docker/a",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "500", "cpu,cpuacct/cpu.cfs_period_us": "1000"},
+            1,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_cpu_quota_bounds_the_cores(group, files, cores, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | {"proc/self/cgroup": group}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text + "\n")
+    assert limits.usable_cores(Path()) == cores
+
+
+@pytest.mark.parametrize("device, workers", [("cpu", 8), ("mps", 1), ("cuda:1", 1), ("xpu", 1)])
+def test_any_device_but_the_cpu_gets_one_worker(device, workers):
+    args = Namespace(device=device)
+    flags.settle(args, common.make_parser(""), "mine", 8)
+    assert args.workers == workers
+
+
+@POSIX
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_runs_and_still_refuses_a_second_writer(number, tiny, monkeypatch, capsys):
+    def lockf(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.lockf", lockf)
+    first = make_run(*tiny, "--out", "run").rounds()
+    next(first)
+    assert "no locks" in capsys.readouterr().out and "in use" in refusal("fedavg --out run", *tiny)
+    first.close()
+    assert not Path("run/.owner").exists()
+
+    owner = Path("other/.owner")
+    owner.parent.mkdir()
+    owner.write_text("another-node 1")
+    assert "another-node" in refusal("fedavg --out other --rounds 1", *tiny)
+    os.utime(owner, (0, 0))
+    launch("fedavg --out other --rounds 1", *tiny)
+    with subprocess.Popen(["true"]) as dead:
+        owner.write_text(f"{socket.gethostname()} {dead.pid}")
+    assert len(launch("fedavg --out other", *tiny).metrics) == 3
+
+
+@pytest.mark.parametrize("place", ["common.to_input", "fedavg.client_update", "numpy.load"])
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_memory_that_runs_out_is_one_line(place, device, tiny, monkeypatch):
+    def greedy(*_):
+        if device == "gpu":
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        torch.empty(2**58)
+
+    monkeypatch.setattr(place, greedy)
+    assert "memory ran out: lower --image-size" in refusal("fedavg", *tiny)
+
+
+def test_memory_that_runs_out_in_a_scripts_own_line_is_one_line(tiny, capsys, monkeypatch):
+    monkeypatch.setattr(machine, "usable_memory", lambda: 1e5)
+    launch("fedavg --rounds 1 --device cpu", *tiny)
+    assert "If the run is killed, lower" in capsys.readouterr().err
+    sys.excepthook(MemoryError, MemoryError(), None)
+    assert re.fullmatch("error: memory ran out: .*\n", capsys.readouterr().err)
+
+
+def test_a_finite_blow_up_is_told_in_its_round_and_recorded(tiny, capsys, monkeypatch):
+    assert not any("blown_up" in row for row in launch("fedavg", *tiny).metrics) and not capsys.readouterr().err
+
+    def client_update(client, net, w, args):
+        return w.index_fill(0, torch.tensor(0, device=w.device), 1e4 if client.run.round == 2 else 0)
+
+    monkeypatch.setattr(fedavg, "client_update", client_update)
+    rows = launch("fedavg --eval-every 3 --rounds 4", *tiny).metrics
+    assert capsys.readouterr().err.count("blew up in round 2") == 1
+    assert [row.get("blown_up") for row in rows] == [True, None]
+
+
+@POSIX
+def test_a_closed_pipe_ends_quietly(tiny):
+    command = [sys.executable, ROOT / "fedavg.py", *map(str, tiny), "--rounds", "100000"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert process.returncode == 141
+
+
+def test_a_narrow_console_takes_a_chinese_path(tiny, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    launch("fedavg --out 运行 --rounds 1", *tiny)
+    assert len(scores("运行")) == 1 and rb"\u8fd0" in sys.stdout.buffer.getvalue()
+
+
+def test_a_full_disk_at_the_last_checkpoint_loses_no_state(tiny, monkeypatch, capsys):
+    def save(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    launch("fedavg --out run --rounds 2", *tiny)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "save", save)
+        assert "No space left" in refusal("fedavg --out run", *tiny)
+    launch("fedavg --out run", *tiny)
+    launch("fedavg --out run --rounds 4", *tiny)
+    assert re.findall("continuing after round (.)", capsys.readouterr().out) == ["2", "2", "3"]
+
+
+@pytest.mark.parametrize("keep", [slice(0), slice(1), slice(1, 3), None])
+def test_lost_metrics_get_advice_that_works(keep, tiny):
+    whole = launch("fedavg --out run", *tiny) and scores("run")
+    path = Path("run/metrics.jsonl")
+    path.write_text("".join(path.read_text().splitlines(True)[keep]) if keep else "junk\n")
+    assert re.search("delete .*checkpoint.pt", refusal("fedavg --out run --rounds 4", *tiny))
+    Path("run/checkpoint.pt").unlink()
+    if not keep:
+        path.unlink()
+    launch("fedavg --out run --rounds 4", *tiny)
+    assert scores("run")[:3] == whole
+
+
+def test_a_cut_mnist_file_gets_advice_that_works():
+    raw = Path("data/MNIST/raw")
+    raw.mkdir(parents=True)
+    for part in "train", "t10k":
+        (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, 2, 28, 28) + bytes(99))
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, 2) + bytes(2))
+    assert f"Delete the files in {raw} that end in -ubyte" in refusal("fedavg --dataset mnist")
+
+
+def test_too_few_classes_per_client_are_refused_with_the_least_that_would_do(tiny):
+    assert "from 4 to 10" in refusal("fedavg --split pathological --clients 3", *tiny)
+    assert len(make_run(*tiny, *"--split pathological --clients 3 --classes-per-client 4".split()).clients) == 3
+
+
+def test_a_name_given_to_a_finished_run_renames_it_and_lasts(tiny):
+    launch("fedavg --out run --rounds 1", *tiny)
+    launch("fedavg --out run --rounds 1 --name Mine", *tiny)
+    assert '"name": "Mine"' in Path("run/config.json").read_text()
+    assert launch("fedavg --out run", *tiny).config["name"] == "Mine"
