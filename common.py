@@ -178,7 +178,7 @@ class Run:
     @machine.on_interrupt("interrupted before training began")
     @machine.memory_guard()
     def __init__(self, script: str, args: argparse.Namespace) -> None:
-        self.args, self.algorithm, self.round = args, Path(script).stem, 0
+        self.args, self.algorithm, self.round = args, config.algorithm_of(script), 0
         flags.settle(args, make_parser(None), self.algorithm, CORES)
         machine.check_device(args.device)
         machine.configure_process()

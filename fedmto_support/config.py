@@ -21,6 +21,10 @@ def settings_of(args: Namespace) -> dict[str, Any]:
     return {key: value for key, value in vars(args).items() if not key.startswith("_")}
 
 
+def algorithm_of(script: str) -> str:
+    return Path(script).stem
+
+
 def data_fingerprint(data: Data) -> str:
     columns = [column for column in (data.y, data.client, data.test) if column is not None]
     return fingerprint(np.ascontiguousarray(data.x), *(index_labels(c)[0] for c in columns))
@@ -33,7 +37,7 @@ def describe(
     labels = [data.y[np.concatenate(samples)] for samples in parts.values()]
     return {
         "format": FORMAT,
-        "algorithm": Path(script).stem,
+        "algorithm": algorithm_of(script),
         **settings,
         # Only the last part of a path, so that a folder can be shared.
         **{key: Path(os.path.abspath(getattr(args, key))).name for key in PATHS},

@@ -39,7 +39,8 @@ def read_metrics(folder: Path | str) -> list[Row]:
         *lines, last = path.read_text("utf-8-sig").split("\n")
         if last.endswith("}") and last.count("{") == last.count("}"):  # a crash can cut a line
             lines.append(last)
-        return [json.loads(line) for line in lines if line]
+        # As one array, so that the rows share their keys: a report holds 100,000s of them.
+        return json.loads("[" + ",\n".join(filter(None, lines)) + "]")
 
 
 class Outcome(int):

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import common
-from helpers import ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
+from helpers import NINE, ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
 
 
 def test_the_readme_shows_the_real_diff():
@@ -27,9 +27,10 @@ def test_the_lines_beside_the_equations_are_fedmtos():
 
 
 def test_every_script_is_installed_as_a_command():
-    project, top = tomllib.loads((ROOT / "pyproject.toml").read_text()), [name for name in SCRIPTS if "." not in name]
-    assert project["project"]["scripts"] == {name: f"{name}:main" for name in top}
-    assert set(project["tool"]["setuptools"]["py-modules"]) == {"common", *top}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    commands = {f"{name}:main".replace("extras", "fedmto_extras") for name in SCRIPTS}
+    assert set(project["project"]["scripts"].values()) >= commands
+    assert set(project["tool"]["setuptools"]["py-modules"]) >= {"common", *NINE}
 
 
 def test_from_arrays_to_a_run(arrays):

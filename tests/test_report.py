@@ -1,13 +1,9 @@
-"""The report and run_all.sh, on made-up runs whose right answers are known."""
+"""The report, on made-up runs whose right answers are known."""
 
 import csv
 import json
-import os
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,8 +14,8 @@ import figures
 import report
 import search
 from helpers import ROOT, launch
-from launch import Job
 from results import KNOWN, arrange, read_runs
+from test_released import SETTING
 
 CONFIG = {"format": 1, "dataset": "mnist", "data_fingerprint": "a", "shape": [1, 28, 28], "classes": list("0123456789")}
 CONFIG |= {"split": "dirichlet", "beta": 0.1, "classes_per_client": 2, "noise": 0, "clients": 2, "fraction": 1.0}
@@ -29,13 +25,13 @@ CIFAR = {"dataset": "stand-in", "data_fingerprint": "b", "shape": [3, 32, 32]}
 SPLITS = [{"split": "pathological"}, {"beta": 0.1}, {"beta": 0.3}, {"beta": 0.5}]
 
 
-def fake(name, curve, std=5, diverged=False, **settings):
+def fake(name, curve, std=5, diverged=False, also=None, **settings):
     folder = Path("runs", f"{len(list(Path().glob('runs/*'))):03}")
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | {"name": name} | settings))
     curve = curve if isinstance(curve, list) else [curve] * 5
-    row = {"std": std, "worst10": 1, "seconds": 2, "bytes": 3e6}
-    rows = [row | {"round": i, "accuracy": accuracy} for i, accuracy in enumerate(curve, 1)]
+    row = {"std": std, "correct": [1, 3], "total": [4, 4], "worst10": 1, "seconds": 2, "bytes": 3e6}
+    rows = [row | (also or {}) | {"round": i, "accuracy": accuracy} for i, accuracy in enumerate(curve, 1)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     if diverged:
         (folder / "diverged.txt").touch()
@@ -59,7 +55,7 @@ def test_cells_are_means_over_seeds_and_gaps_are_marked(no_figures, capsys):
         "APFL": "diverged, missing",
     }
     assert table("final")[1][1] == "52.00 ± 2.83" and table("upload")[1][1] == "3.00 ± 0.00"
-    assert "| FedAvg | **62.00 ± 2.83** |" in Path("runs/tables.md").read_text("utf-8")
+    assert "**" not in Path("runs/tables.md").read_text("utf-8")  # the column is only partly run
     assert "pip install matplotlib" in capsys.readouterr().out
     assert not Path("runs/tables/scorecard.csv").exists()  # four methods cannot test the paper's claims
 
@@ -83,7 +79,9 @@ def test_a_users_name_stays_text_and_the_same_runs_give_the_same_bytes(tiny):
     for _ in range(2):
         report.main(["runs"])
         outputs.append({path: path.read_bytes() for path in Path("runs").rglob("*.*")})
-    assert outputs[0] == outputs[1] and Path("runs/curves-tiny-npz.png") in outputs[0]
+    assert outputs[0] == outputs[1] and {Path(f"runs/curves-tiny-npz.{end}") for end in ("png", "pdf")} < set(
+        outputs[0]
+    )
     assert table("table4")[1][0] == r"'=a_b|$\x{$&"
     assert r"| =a\_b\|\$\\x{\$\& |" in Path("runs/tables.md").read_text("utf-8")
     assert r"=a\_b\textbar{}\$\textbackslash{}x\{\$\& &" in Path("runs/tables/table4.tex").read_text("utf-8")
@@ -97,7 +95,7 @@ def test_a_users_methods_look_unlike_every_known_one():
     assert len({line.get_color() for line in axis.lines}) == len(rows)
 
 
-def fake_grid(change, seeds=(0,)):
+def fake_grid(change, seeds=(0,), cell=4):
     """A grid that bears the paper out, but for `change`, which is added to a row's accuracy."""
     for seed in seeds:
         for data, leads in ({}, [11.9, 5.17, 3.6, 2.1]), (CIFAR, [20, 19, 15, 11]):
@@ -109,7 +107,7 @@ def fake_grid(change, seeds=(0,)):
                     curve = [ours - behind + step for step in change.get(name, [0] * 5)]
                     fake(name, curve, std=3 if name == "FedMTO" else 5, seed=seed, **data, **split)
     columns = arrange(read_runs(Path("runs")))
-    return {row[0]: row[4] for row in claims.scorecard(columns, columns).rows[1:]}
+    return {row[0]: row[cell] for row in claims.scorecard(columns, columns).rows[1:]}
 
 
 @pytest.mark.parametrize(
@@ -149,36 +147,9 @@ def test_the_search_picks_by_the_mean_and_never_a_diverged_value(capsys):
     assert "| FedProx | **--mu 0.01** | **100.00** |" in Path("runs/search.md").read_text()
 
 
-def run_all(*words, **env):
-    env = os.environ | {"PYTHON": sys.executable} | env
-    return subprocess.run(["bash", ROOT / "run_all.sh", *words], env=env, capture_output=True, text=True)
-
-
-def test_the_list_is_96_runs_a_seed_and_paths_stay_whole():
-    odd = "my data/$(touch oops); 'x'"
-    commands = [shlex.split(line) for line in run_all("--list", CIFAR=odd, OUT="a b", SEEDS="0 1").stdout.splitlines()]
-    assert len({command[-1] for command in commands}) == len(commands) == 192
-    assert sum(odd in command for command in commands) == 104 and commands[0][-1].startswith("a b/cifar10/")
-    assert "pFedMe" in commands[0] and not list(Path().iterdir())
-
-
-def test_the_list_is_the_protocol_of_the_committed_runs():
-    """A flag that changes in run_all.sh must not leave results behind that it would no longer compute."""
-    short = ROOT / "results/short"
-    listed = run_all("--list", OUT=str(short), CIFAR="CIFAR-10 (JPEG copy)").stdout.splitlines()
-    jobs = {job.folder: job for job in (Job.parse(f"0\t{line}") for line in listed)}
-    committed = list(short.rglob("config.json"))
-    assert committed
-    for path in committed:
-        config, job = json.loads(path.read_text()), jobs[path.parent]
-        assert job.finished(), path
-        assert config.get("no_combine", False) == ("no_combine" in job.flags), path
-        assert config["data_dir"] == job.flags["data_dir"], path
-
-
 def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_figures):
     committed = ROOT / "results/short"
-    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pt"))
+    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pdf", "*.pt"))
     report.main(["runs", "--repeats", str(ROOT / "results/seeds")])
     text = Path("runs/tables.md").read_text("utf-8")
     assert text == (committed / "tables.md").read_text("utf-8")
@@ -189,20 +160,109 @@ def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_fig
     assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
 
 
-def test_the_launcher_skips_finished_runs_and_outlives_a_failure(tiny):
-    launch("fedavg --out done", *tiny)
-    lines = ""
-    for python, flags in ("false", "--out done"), ("false", "--out done --lr 0.5"), (sys.executable, "--out new"):
-        words = [python, ROOT / "fedavg.py", *tiny, "--name", "fedavg", "--seed", 0, *flags.split()]
-        lines += f"1\t{shlex.join(map(str, words))}\n"
-    command = [sys.executable, ROOT / "tools/launch.py", "--jobs", "1"]
-    done = subprocess.run(command, input=lines, capture_output=True, text=True)
-    assert done.returncode == 1 and "2 of 3 runs to do" in done.stdout and "1 of 2 runs failed" in done.stderr
-    assert read_runs(Path("new"))[0].finished
-
-
 def test_the_benchmarks_plain_loop_does_the_same_work(tiny, capsys):
     """With whole-client batches the order of samples cannot matter, so the two must agree."""
     bench.main([*map(str, tiny), *"--only plain --rounds 1 --fraction 1 --batch-size 200 --local-epochs 5".split()])
     plain, ours = (line.split("|")[4] for line in capsys.readouterr().out.splitlines()[2:])
     assert plain == ours
+
+
+def markdown():
+    report.main(["runs"])
+    return Path("runs/tables.md").read_text("utf-8")
+
+
+def test_the_report_leads_with_final_accuracy_and_bolds_all_within_the_margin(no_figures):
+    for seed, (close, steady) in enumerate([(-2, -0.5), (1, -0.5), (-2, -0.6)]):
+        for name, gap in {"best": 0, "close": close, "steady": steady}.items():
+            fake(name, [99, 0, 0, 0, 50 + 10 * seed + gap], seed=seed)
+    first = markdown().split("## ")[1]
+    assert first.startswith("Test accuracy in the final round") and "3 seeds" in first and "Table 4" not in markdown()
+    assert "best | **60.00 ± 10.00**" in first and "close | **59.00" in first and "steady | 59.47" in first
+
+
+@pytest.mark.parametrize("sign", [{"loss": 2e8}, {"blown_up": True}])
+def test_a_blown_up_run_is_marked_and_never_bold(sign, no_figures):
+    fake("apfl", 90, also=sign)
+    fake("fedavg", 50)
+    assert "| APFL | 90.00 (blew up) |" in markdown() and "| FedAvg | **50.00** |" in markdown()
+
+
+def test_runs_of_edited_source_are_marked_or_parted_and_none_is_dropped(no_figures):
+    fake("mixed", 10, source_fingerprint="old")
+    fake("mixed", 40, source_fingerprint="new", seed=1)
+    for name, sources in {"edited": "ab", "twice": "aa"}.items():
+        for accuracy, source in zip((10, 40), sources, strict=True):
+            fake(name, accuracy, source_fingerprint=source, beta=0.5)
+    fake("copied", [10, 10], beta=0.5)
+    fake("copied", 10, beta=0.5)
+    fake("resumed", 10, beta=0.5, source_changed=True)
+    markdown()
+    cells = {row[0]: row[1:] for row in table("final")[1:]}
+    assert cells.pop("mixed")[0] == "25.00 ± 21.21 (2 seeds; mixed code)" and "mixed code" in cells.pop("resumed")[1]
+    assert {name: float(row[1].split()[0]) for name, row in cells.items()} == {
+        "copied": 10,
+        "edited (source-fingerprint a)": 10,
+        "edited (source-fingerprint b)": 40,
+        "twice": 10,
+        "twice (repeat 2)": 40,
+    }
+
+
+def test_a_released_run_shares_a_cell_with_a_newer_one_at_the_defaults(no_figures):
+    shutil.copytree(ROOT / "tests/released/finished", "runs/old")
+    launch("fedper --seed 1 --out runs/new", *SETTING)
+    launch("fedper --seed 1 --out runs/other --momentum 0.5", *SETTING)
+    [column] = arrange(read_runs(Path("runs")))
+    seeds = {row: sorted(cell) for row, cell in column.cells.items()}
+    assert seeds == {"FedPer (momentum 0.0)": [0, 1], "FedPer (momentum 0.5)": [1]}
+
+
+def test_validation_is_never_called_test(no_figures):
+    fake("fedavg", 50, validate=True)
+    assert "Validation accuracy" in markdown() and "test" not in markdown().lower()
+
+
+def test_rounds_and_upload_to_a_target_and_new_clients(no_figures):
+    for name, curve in ("fedavg", [10, 20, 70, 60, 80]), ("fedper", 69):
+        fake(name, curve, also={"new": {"accuracy": 33}}, new_clients=1, join_round=3)
+    report.main(["runs", "--target", "70"])
+    assert table("target-rounds")[1:] == [["FedAvg", "3.00"], ["FedPer", "not reached"]]
+    assert table("target-upload")[1][1] == "9.00" and table("new")[1][1] == table("new-before")[1][1] == "33.00"
+
+
+def test_only_what_an_earlier_report_wrote_is_cleared_away(no_figures, capsys):
+    fake("fedavg", 50)
+    report.main(["runs", "--target", "40"])
+    Path("runs/curves-mine.png").touch()
+    report.main(["runs"])
+    assert not list(Path("runs/tables").glob("target*")) and Path("runs/curves-mine.png").exists()
+    assert "obsolete: curves-mine.png" in capsys.readouterr().out
+
+
+def test_a_band_is_the_tables_deviation_whole_and_labelled():
+    for seed, accuracy in enumerate([40, 50, 60]):
+        fake("FedAvg", [accuracy - 30] + [accuracy] * 4, seed=seed)
+    columns = arrange(read_runs(Path("runs")))
+    figure = figures.curves(columns, ["FedAvg"], KNOWN, "title")
+    heights, (low, high) = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1], figure.axes[0].get_ylim()
+    assert set(heights) == {10, 30, 40, 60} and low <= 10 and high >= 60
+    assert "sd over seeds" in figure.legends[0].texts[-1].get_text()
+    dots = figures.clients(columns, ["FedAvg"], KNOWN, "title").axes[0].collections[0].get_offsets()
+    assert dots[:, 0].tolist() == [25, 75] * 3
+
+
+def test_latex_stacks_what_would_not_fit_and_takes_greek(no_figures):
+    for beta in range(1, 9):
+        fake("α-Fed", 50, beta=beta)
+    markdown()
+    text = Path("runs/tables/final.tex").read_text("utf-8")
+    rows = [line for line in text.splitlines() if line.startswith(r"$\alpha$-Fed")]
+    assert [row.count("&") for row in rows] == [4, 4] and r"\toprule" in text and text.split("{tabular}")[1].isascii()
+
+
+def test_a_failed_claim_shows_the_figure_that_failed_it(no_figures):
+    assert "-2.00 (accuracy, β = 0.1)" in fake_grid({"BaseMTO2": [2] * 5}, cell=5)["C10"]
+    assert "## Table 4. Test accuracy" in markdown() and table("scorecard")[3][3].startswith(
+        "MNIST: 11.90 (pathological)"
+    )

@@ -1,0 +1,18 @@
+"""Fashion-MNIST at beta 0.1, on the partition and protocol of PFLlib's leaderboard, for 80 rounds.
+
+fashion-mnist-pfllib.npz holds each image's client and whether it is a test image, in torchvision's
+order with training before test. PFLlib's generator (commit d832e76) drew it with its own seed. The
+leaderboard does not name its partition, but on MNIST the same procedure gives all 20 client sizes
+in PFLlib's README.
+"""
+
+from _paper_grid import rows
+
+others = "Local", "FedAvg+FT", "BaseMTO1", "BaseMTO2"
+
+FLAGS = "--dataset fashion-mnist --model cnn --batch-size 10 --lr 0.005 --rounds 80"
+ROWS = [row for row in rows if row["name"] not in others] + [
+    dict(name="Ditto", script="extras/ditto.py", cost=2),
+    dict(name="FedALA", script="extras/fedala.py", cost=1.7),
+]
+SETTINGS = [dict(name="0.1", partition="fashion-mnist-pfllib.npz", seconds=22)]
