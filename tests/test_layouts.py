@@ -143,6 +143,8 @@ def test_a_table_as_a_spreadsheet_saves_it(separator, rows, capsys):
         ("more.png,,Oslo,test", "label is empty"),
         ("more.png,#N/A,Oslo,test", "label is empty"),
         ("more.png,cat,Oslo,test", "spelt 'Cat' on line 2"),
+        ("more.png,Ｃat.,Oslo,test", "spelt 'Cat' on line 2"),
+        ("more.png,Cat,Oslo\0,test", "spelt 'Oslo'"),
         ("more.png,Cat", "client is empty"),
         ("more.png,Cat,Oslo,fold 1", "split 'fold 1'"),
         ("more.png,Cat,Oslo,Norway,test", "5 cells"),

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,7 +70,9 @@ def read_rows(path: Path, given: dict[str, str]) -> Iterator[tuple[int, dict[str
 
 
 def spelling_key(name: str) -> str:
-    """Equal for Cat and cat, or 1 and 1.0. Single letters may be classes in both cases."""
+    """Equal for Cat and "cat.", or 1 and 1.0. Single letters may be classes in both cases."""
+    if len(name) > 1:
+        name = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name))).rstrip(".")
     if re.fullmatch(r"\d+([.,]0*)?", name):
         return str(int(re.split("[.,]", name)[0]))
     return " ".join(name.split()).casefold() if len(name) > 1 else name
