@@ -11,6 +11,7 @@ import torch
 
 from .datasets.base import Data, Parts, index_labels
 from .flags import origin
+from .options import OPTIONS
 from .parsing import flag_name
 from .records import FORMAT, MAY_DIFFER, fingerprint, source_fingerprint
 
@@ -62,7 +63,8 @@ def describe(
 def conflict(old: dict[str, Any], new: dict[str, Any], args: Namespace) -> str:
     """The first difference that bars `new` from continuing `old`, in words, or ""."""
     names = {"algorithm": "the script", "data_fingerprint": "a --dataset with fingerprint"}
-    names |= {key: flag_name(key) for key in sorted(settings_of(args).keys() - MAY_DIFFER)}
+    free = MAY_DIFFER - (OPTIONS.keys() - origin(args).options)  # not a script's own --layout
+    names |= {key: flag_name(key) for key in sorted(settings_of(args).keys() - free)}
     defaults = origin(args).defaults  # for a setting that is newer than the folder
     for key, name in names.items():
         was = old.get(key, defaults.get(key))

@@ -165,3 +165,11 @@ def test_other_faults_of_a_table(rows, capsys):
     assert "labels.csv names the pictures" in refusal("fedavg --dataset tree")
     load(write(rows[1:]))
     assert f"does not name are left out: 1, such as {rows[0][0]}" in capsys.readouterr().out
+
+
+def test_another_layout_continues_a_run_only_if_it_reads_the_same_data():
+    draw("a/one,two/Cat,Dog")
+    command = "fedavg --dataset tree --clients 2 --model small --out run --rounds"
+    launch(f"{command} 1 --layout */*/class")
+    assert len(launch(f"{command} 2 --layout a/*/class").metrics) == 2
+    assert "fingerprint" in refusal(f"{command} 3 --layout a/class")

@@ -101,3 +101,10 @@ def test_main_returns_the_run_and_still_exits_0(tiny):
     assert launch("fedavg --out run", *tiny) == pickle.loads(pickle.dumps(run)) != launch("fedavg", *tiny)
     code = "import sys, common; sys.exit(common.Outcome.of([], {}, None))"
     assert isinstance(run, common.Outcome) and subprocess.call([sys.executable, "-c", code], cwd=ROOT) == 0
+
+
+def test_a_scripts_own_layout_flag_may_not_change_midway():
+    main = users_copy("fedavg", PARSE, f'    parser.add_argument("--layout")\n{PARSE}')
+    main([*TWO_ROUNDS, "--layout", "a"])
+    with pytest.raises(SystemExit, match="--layout a, not b"):
+        main([*TWO_ROUNDS, "--layout", "b"])

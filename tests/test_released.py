@@ -121,3 +121,7 @@ def test_the_recipe_for_a_backbone(tiny, monkeypatch):
     exec(recipe(RECIPES, "A new backbone"), dict(vars(common)))
     launch("fedavg --model resnet18 --rounds 1 --fraction 0 --batch-size 64 --lr 0.001 --out run", *tiny)
     assert len(torch.load("run/checkpoint.pt", weights_only=True)["state"]["w"]) > 11_000_000
+
+
+def test_a_users_tool_still_gets_common_from_results():
+    assert importlib.import_module("results").common is common

@@ -127,7 +127,8 @@ def conduct(args: Namespace) -> None:
     run(f"{experiment.path.stem}, into {out}", todo, len(jobs), args.jobs)
     if run_folders(out):
         report.write(out, args.repeats, args.target)
-    failed = [job for job in jobs if not ((r := checker.result(job)) and r.finished)]
+    diverged = [job for job in jobs if (job.folder / "diverged.txt").exists()]
+    failed = [job for job in jobs if job in diverged or not checker.done(job, checker.result(job))]
     if failed:
         names = few([str(job.folder) for job in failed], 3)
         common.fail(f"{len(failed)} of {len(jobs)} runs failed, each with a .log: {names}")

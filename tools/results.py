@@ -1,5 +1,6 @@
 """Read a folder of runs, and sort them into the rows and columns of a table."""
 
+import importlib
 import json
 import sys
 from collections import defaultdict
@@ -225,3 +226,10 @@ def ablation_rows(columns: list[Column]) -> list[str]:
 def scored_on(columns: list[Column]) -> str:
     kinds = {"validation" if column.config["validate"] else "test" for column in columns}
     return " or ".join(sorted(kinds))
+
+
+def __getattr__(name: str) -> Any:
+    """`from results import common` works, but only on demand: a report needs no torch."""
+    if name != "common":
+        raise AttributeError(name)
+    return importlib.import_module(name)
