@@ -69,9 +69,10 @@ def run_all(*words, **env):
     return subprocess.run(["bash", ROOT / "run_all.sh", *words], env=env, capture_output=True, text=True)
 
 
-def test_the_docs_take_a_copied_script_to_a_three_seed_table(study):
+def test_the_docs_take_a_copied_script_to_a_three_seed_table(study, capsys):
     text = recipe("docs/experiments.md", "Your own method") + FLAGS + "SEARCH = dict(probe_rounds=1)\n"
     study(text)
+    assert "not in this experiment" not in capsys.readouterr().out
     lines = Path("runs/study/tables/final.tex").read_text("utf-8").splitlines()
     assert [line.count(r"$\pm$") for line in lines if line.startswith(("Mine", "FedMTO"))] == [2, 2]
     runs, trials = read_runs(Path("runs/study")), read_runs(Path("runs/study/search"))

@@ -121,9 +121,9 @@ def conduct(args: Namespace) -> None:
     checker.warn_of_edits()
     for key, label in ("name", "rows"), ("dataset", "data"), ("seed", "seeds"):
         say(f"{label:6} " + ", ".join(dict.fromkeys(str(getattr(job.args, key)) for job in jobs)))
+    write_plans(jobs)
     if others := sorted(map(str, set(run_folders(out)) - {job.folder for job in jobs})):
         note(f"the report also covers runs that are not in this experiment: {few(others, 3)}")
-    write_plans(jobs)
     run(f"{experiment.path.stem}, into {out}", todo, len(jobs), args.jobs)
     if run_folders(out):
         report.write(out, args.repeats, args.target)
