@@ -20,7 +20,8 @@ RELEASED = ROOT / "tests/released"
 RECIPES = "tests/released/recipes.md"
 NAMES, FLAGS, SCORES = (json.loads((RELEASED / f"{name}.json").read_text()) for name in ("names", "flags", "scores"))
 SETTING = "--model small --image-size 16 --clients 2 --beta 1 --rounds 4 --batch-size 750 --lr 0.1 --device cpu".split()
-TWO_ROUNDS = [*SETTING, *"--batch-size 250 --rounds 2 --out run".split()]
+# At a step size of 0.1, these runs magnify one CPU's rounding into a 0.7% change of the loss.
+TWO_ROUNDS = [*SETTING, *"--batch-size 250 --rounds 2 --lr 0.03 --out run".split()]
 
 
 def assert_scores(folder, expected):
