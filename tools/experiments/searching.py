@@ -72,6 +72,8 @@ class Search:
         self.maker, self.checker, self.folder, self.seeds = maker, checker, folder, seeds
         self.plan, settings = maker.experiment.search, maker.experiment.settings
         self.on = [s for s in settings if s.name in self.plan.on] or settings[:1]
+        probed = [s for s in settings if s.name in self.plan.probes] or settings
+        self.probed = [s for s in probed if s not in self.on and self.plan.probe_rounds]
         self.jobs, self.waiting = dict[Path, Job](), dict[Path, Job]()
         self.winners = Winners()
         self.table = Table("search", CAPTION, [["", "flags", "accuracy", "note"]], set())
@@ -109,8 +111,7 @@ class Search:
     def tune(self, rows: list[Row], knobs: dict[str, list[Any]], shared: bool) -> Choice:
         """A flag that has not had its turn stays at its first value, which also wins a tie."""
         name = " and ".join(row.name for row in rows)
-        others = [s for s in self.maker.experiment.settings if s not in self.on]
-        others = [s for s in others if self.plan.probe_rounds and rows[0].name not in s.without]
+        others = [s for s in self.probed if rows[0].name not in s.without]
         chosen = {flag: values[0] for flag, values in knobs.items()}
         for flag, values in knobs.items():
             choices = [chosen | {flag: value} for value in values]

@@ -51,6 +51,7 @@ class Search:
     judges: list[str] = field(default_factory=list)  # the rows that pick the shared values
     probe_rounds: int = 2
     only: bool = False
+    probes: list[str] = field(default_factory=list)  # settings; none stands for all
 
 
 @dataclass
@@ -91,7 +92,7 @@ def build(kind: Any, given: dict[str, Any], beside: Path) -> Any:
     if not isinstance(given, dict) or not given.keys() <= known.keys():
         raise ValueError(f"a {kind.__name__.lower()} takes {', '.join(known)}, not {given!r}")
     values: dict[str, Any] = given | {"flags": words_of(given.get("flags", ""))}
-    for key in values.keys() & {"without", "seeds", "on", "judges"}:
+    for key in values.keys() & {"without", "seeds", "on", "probes", "judges"}:
         if not isinstance(values[key], list):
             raise ValueError(f"{key} must be a list, not {values[key]!r}")
     for key in values.keys() & {"search", "shared"}:
@@ -121,7 +122,7 @@ def check_names(experiment: Experiment) -> None:
     named = [*search.judges, *(row.like for row in rows if row.like)]
     named += [name for setting in settings for name in setting.without]
     unknown = set(named) - {row.name for row in rows}
-    if unknown := unknown | set(search.on) - {setting.name for setting in settings}:
+    if unknown := unknown | {*search.on, *search.probes} - {setting.name for setting in settings}:
         raise ValueError(f"it names {min(unknown)}, which is not among its rows or settings")
     for row in rows:
         if row.like and (row.search or any(r.like for r in rows if r.name == row.like)):

@@ -1,12 +1,12 @@
-"""The grid of `short` with FedALA, after a search that gives every row eight trials.
+"""The grid of `short` with FedALA, after a search that gives every row seven trials.
 
 CIFAR-10 has three seeds at beta 0.1 and 0.5. The ablation's rows take FedMTO's winners.
 """
 
 from _paper_grid import Entry, ablation, fine_tuned, splits
 
-steps = {"--lr": [0.02, 0.05, 0.1, 0.2]}
-steps_alone = {"--lr": [0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.2]}
+steps = {"--lr": [0.03, 0.05, 0.1]}
+steps_alone = {"--lr": [0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15]}
 
 
 def row(name: str, script: str, cost: float, search: Entry, flags: str = "") -> Entry:
@@ -15,7 +15,7 @@ def row(name: str, script: str, cost: float, search: Entry, flags: str = "") -> 
 
 fedmto = {"--lam": [0.01, 0.001, 0.1], "--first-weight": [1, 0], "--score": ["combined", "fitted"]}
 perfedavg = {"--inner-lr": [0.03, 0.01, 0.1], "--adapt-steps": [5, 1, 20]}
-apfl = {"--fixed-alpha": [False, True], "--alpha": [0.5, 0.1, 0.25, 0.75]}
+apfl = {"--alpha": [0.5, 0.1, 0.25, 0.75], "--fixed-alpha": [True, False]}
 pfedme = {"--lr": [0.03, 0.01, 0.06], "--inner-lr": [0.02, 0.01, 0.05], "--lam": [15, 5, 30]}
 
 FLAGS = "--model small --batch-size 32"
@@ -25,7 +25,7 @@ ROWS = [
     row("FedPer", "fedper.py", 1, steps_alone),
     row("FedRep", "fedrep.py", 1.3, steps | {"--head-epochs": [1, 2, 3, 5, 10]}),
     row("Per-FedAvg", "perfedavg.py", 2, steps | perfedavg),
-    row("pFedMe", "pfedme.py", 5, pfedme | {"--server-mix": [1, 2]}),
+    row("pFedMe", "pfedme.py", 5, pfedme),
     row("APFL", "apfl.py", 2.1, steps | apfl),
     row("FedProto", "fedproto.py", 1.3, steps | {"--lam": [1, 0.1, 0.3, 3, 10]}),
     row("FedMTO", "fedmto.py", 2.3, steps | fedmto),
@@ -41,4 +41,5 @@ SETTINGS = [
     s | {"seeds": [0, 1, 2]} if s["name"] in repeated else s for s in splits("cifar10", 30, 16)
 ]
 SETTINGS += [s | {"without": [*ablation, "Base", "FedALA"]} for s in splits("mnist", 15, 12)]
-SEARCH = dict(on=["cifar10/0.3"], flags="--rounds 10")
+harshest = ["cifar10/pathological", "mnist/pathological"]  # large steps blow up here first
+SEARCH = dict(on=["cifar10/0.3"], flags="--rounds 10", probes=harshest)
