@@ -143,7 +143,8 @@ def test_a_failure_stops_no_other_run_and_the_plan_tells_lacking_from_left_out(s
     assert "Local,missing,,missing," in Path("runs/study/tables/final.csv").read_text("utf-8-sig")
 
 
-def test_a_value_that_blows_up_in_any_setting_is_out(study):
+@pytest.mark.parametrize("probes, probed", [([], {"rough", "other"}), (["rough"], {"rough"})])
+def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study):
     """--gain 2 would win on the first setting, by a tie, and ruins the second."""
     source = (
         Path("mine.py").read_text().replace("    args = p", '    parser.add_argument("--gain", type=int)\n    args = p')
@@ -151,7 +152,11 @@ def test_a_value_that_blows_up_in_any_setting_is_out(study):
     Path("mine.py").write_text(source.replace("return w_i", "return w_i * (1e4 if args.gain * args.beta == 2 else 1)"))
     rows = 'ROWS = [dict(name="A", script="mine.py", search={"--gain": [2, 3], "--augment": [False, True]}),'
     rows += 'dict(name="B", script="mine.py", flags="--lr 0.02", like="A")]\n'
-    study(FLAGS + rows + 'SETTINGS = [dict(name="calm"), dict(name="rough", flags="--beta 1")]')
+    settings = (
+        'SETTINGS = [dict(name="calm"), dict(name="rough", flags="--beta 1"), dict(name="other", flags="--beta 3")]\n'
+    )
+    study(f"{FLAGS}{rows}{settings}SEARCH = dict(probes={probes})")
+    assert {path.name for path in Path("runs/study/search/probes").iterdir()} == probed
     assert {run.config["gain"] for run in read_runs(Path("runs/study"))} == {3}
     assert "out: blew up in rough" in Path("runs/study/search/search.md").read_text()
     assert len(list(Path("runs/study/search").glob("A--*/"))) == 3  # one flag at a time, not four trials
@@ -172,6 +177,8 @@ def test_a_search_for_another_model_or_batch_size_is_refused(other, study):
         (ROWS + "SETTINGS = [dict(name='a', flag='--beta 1')]", "a setting takes"),
         (ROWS + "SETTINGS = [dict(name='../a')]", "cannot be its folder"),
         (ROWS + "SETTINGS = [dict(name='a', without=['Lokal'])]", "Lokal"),
+        (ROWS + "SEARCH = dict(probes=['harsh'])", "harsh"),
+        (ROWS + "SEARCH = dict(probes=['all'])", "probes would not run"),
         (ROWS + "FLAGS = '--seed 1'", "--seed is set for each run"),
         (ROWS + "FLAGS = '--mu 1'", "unrecognized arguments: --mu"),
         (ROWS + "FLAGS = '--dataset gone'", "--dataset gone is not"),
@@ -179,7 +186,7 @@ def test_a_search_for_another_model_or_batch_size_is_refused(other, study):
         (ROWS + "ROWS[0]['search'] = {'--lam': [1]}", "both searched and fixed"),
         (ROWS.replace("fedper.py", "gone.py"), "no script gone.py"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_faulty_file_is_refused_before_anything_runs(text, cause, study):
     with pytest.raises(SystemExit, match=cause):
@@ -211,7 +218,7 @@ def test_the_profiles_list_their_runs_and_paper_inherits_no_search(capsys):
     assert {name: len(own) for name, own in lines.items()} == {"quick": 26, "tune": 6, "paper": 288}
     assert not any(flag in line for line in lines["paper"] for flag in ("--lr", "--alpha", "--head-epochs"))
     budgets = [[len(values) - 1 for values in row.search.values()] for row in spec.load("grid").rows if not row.like]
-    assert {1 + sum(budget) for budget in budgets} == {8}
+    assert {1 + sum(budget) for budget in budgets} == {7}
 
 
 def test_the_profiles_are_the_protocol_of_the_committed_runs():

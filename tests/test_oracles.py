@@ -44,6 +44,7 @@ OWN = {"extras.fednova": "--max-epochs 3", "extras.kafal": "--first-labels 0.5 -
 OWN |= {"extras.fedpac": "--head-lr 0.01 --beta 1", "extras.fedala": "--max-weight-epochs 2"}
 for script in SCRIPTS:  # which steps the training options touch
     options = "--momentum 0.5 --weight-decay 0.1 --lr-decay 0.7 --rounds 2 --lr 0.01"
+    options += " --model smooth"  # at a kink, rounding alone can outweigh 1% of terms this small
     CASES[f"{script} {options} {OWN.get(script, '')}"] = ["momentum", "decay", "lr decay"]
 
 

@@ -127,6 +127,9 @@ def check_names(experiment: Experiment) -> None:
     for row in rows:
         if row.like and (row.search or any(r.like for r in rows if r.name == row.like)):
             raise ValueError(f"{row.name} must search, or be like a row that does, and not both")
+    searched = set(search.on or [settings[0].name])
+    if search.probes and (not search.probe_rounds or searched & set(search.probes)):
+        raise ValueError("probes would not run on a searched setting, or with probe_rounds of 0")
     if bool(search.shared) != bool(search.judges):
         raise ValueError("a shared search needs both shared and judges")
 
