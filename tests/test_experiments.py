@@ -218,7 +218,7 @@ def test_the_profiles_list_their_runs_and_paper_inherits_no_search(capsys):
     assert {name: len(own) for name, own in lines.items()} == {"quick": 26, "tune": 6, "paper": 288}
     assert not any(flag in line for line in lines["paper"] for flag in ("--lr", "--alpha", "--head-epochs"))
     budgets = [[len(values) - 1 for values in row.search.values()] for row in spec.load("grid").rows if not row.like]
-    assert {1 + sum(budget) for budget in budgets} == {7}
+    assert {1 + sum(budget) for budget in budgets} == {7, 8}
 
 
 def test_the_profiles_are_the_protocol_of_the_committed_runs():
