@@ -4,14 +4,18 @@ fashion-mnist-pfllib.npz holds each image's client and whether it is a test imag
 order with training before test. PFLlib's generator (commit d832e76) drew it with its own seed. The
 leaderboard does not name its partition, but on MNIST the same procedure gives all 20 client sizes
 in PFLlib's README.
+
+The leaderboard does not give the methods' own flags either. They are at our defaults, except that
+FedRep has PFLlib's default of one head epoch.
 """
 
 from _paper_grid import rows
 
-others = "Local", "FedAvg+FT", "BaseMTO1", "BaseMTO2"
+others = "Local", "FedAvg+FT", "BaseMTO1", "BaseMTO2", "FedRep"
 
 FLAGS = "--dataset fashion-mnist --model cnn --batch-size 10 --lr 0.005 --rounds 80"
 ROWS = [row for row in rows if row["name"] not in others] + [
+    dict(name="FedRep", script="fedrep.py", flags="--head-epochs 1", cost=1.3),
     dict(name="Ditto", script="extras/ditto.py", cost=2),
     dict(name="FedALA", script="extras/fedala.py", cost=1.7),
 ]
