@@ -17,7 +17,7 @@ def row(name: str, script: str, cost: float, search: Entry, flags: str = "") -> 
 
 fedmto = {"--lam": [0.01, 0.001, 0.1], "--first-weight": [1, 0], "--score": ["combined", "fitted"]}
 perfedavg = {"--inner-lr": [0.03, 0.01, 0.1], "--adapt-steps": [5, 1, 20]}
-apfl = {"--alpha": [0.5, 0.1, 0.25, 0.75], "--fixed-alpha": [True, False]}
+apfl = {"--alpha": [0.5, 0.1, 0.25, 0.75, 0.9], "--fixed-alpha": [True, False]}
 fedprox = {"--lr": [0.03, 0.05, 0.07, 0.1, 0.15], "--mu": [0.01, 0.001, 0.1]}
 pfedme = {"--lr": [0.03, 0.01, 0.06, 0.1], "--inner-lr": [0.02, 0.01, 0.05], "--lam": [15, 5, 30]}
 
@@ -32,7 +32,7 @@ ROWS = [
     row("APFL", "apfl.py", 2.1, steps | apfl),
     row("FedProto", "fedproto.py", 1.3, steps | {"--lam": [1, 0.1, 0.3, 3, 10]}),
     row("FedMTO", "fedmto.py", 2.3, steps | fedmto),
-    row("FedALA", "extras/fedala.py", 1.7, steps | {"--weight-lr": [1, 0.1, 0.3, 3, 10]}),
+    row("FedALA", "extras/fedala.py", 1.7, steps | {"--weight-lr": [1, 0.1, 0.3, 3, 10, 30]}),
     row("Local", "extras/local.py", 1, steps_alone),
     row("FedAvg+FT", "fedmto.py", 2.3, steps_alone, fine_tuned),
     dict(name="Base", script="fedmto.py", flags="--no-combine --lam 0", like="FedMTO", cost=2),
