@@ -24,6 +24,7 @@ from experiments.jobs import Maker
 from experiments.searching import Search, Winners
 from helpers import ROOT, launch, recipe
 from launch import Job
+from markup import as_markdown
 from results import read_runs
 
 CIFAR = "CIFAR-10 (JPEG copy)"
@@ -228,6 +229,28 @@ def test_the_profiles_are_the_protocol_of_the_committed_runs():
     assert not search.waiting and search.winners == Winners(**json.loads(short.winners.read_bytes()))
     jobs = experiment.grid(Maker(short, "data", CIFAR), search.winners, ROOT / "results/short", None)
     assert not checker.todo(jobs) and len(jobs) == len(read_runs(ROOT / "results/short"))
+
+
+def test_the_committed_search_is_the_grid_profiles_and_its_winners_are_shipped():
+    folder = ROOT / "results/grid/search"
+    search = Search(Maker(spec.load("grid"), "data", CIFAR), Checker(load_data=False), folder, [0])
+    assert not search.waiting and as_markdown(search.table) == (folder / "search.md").read_text(encoding="utf-8")
+    for path in folder / "search.json", spec.PROFILES / "grid.json":
+        assert search.winners == Winners(**json.loads(path.read_bytes()))
+
+
+def test_a_hundred_clients_start_from_the_grids_winners_with_three_trials_a_row():
+    winners = json.loads((spec.PROFILES / "grid.json").read_bytes())["rows"]
+    hundred = spec.load("hundred")
+    maker = Maker(hundred, "data", CIFAR)
+    assert [row.name for row in hundred.rows] == list(winners)
+    for row in hundred.rows:
+        assert 1 + sum(len(values) - 1 for values in row.search.values()) == 3
+        assert all(winners[row.name][flag] in values for flag, values in row.search.items())
+        own = {flag: winners[row.name][flag] for flag in row.search}
+        args = maker.job(row, hundred.settings[0], 0, Path("run"), {}, own, []).args
+        assert {flag: getattr(args, flag[2:].replace("-", "_")) for flag in winners[row.name]} == winners[row.name]
+        assert (args.clients - args.new_clients) * args.fraction == 10
 
 
 def test_cards_that_torch_cannot_use_do_not_narrow_the_grid(monkeypatch):
