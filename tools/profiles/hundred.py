@@ -16,7 +16,7 @@ winners = json.loads(Path(__file__).with_name("grid.json").read_bytes())["rows"]
 
 def searched_again(row: Entry) -> Entry:
     won = winners[row["name"]]
-    search = {"--lr": [won["--lr"], won["--lr"] / 2, won["--lr"] * 2]}
+    search: Entry = {"--lr": [won["--lr"], won["--lr"] / 2, won["--lr"] * 2]}
     if row["name"] == "FedMTO":
         search = {flag: grid.fedmto[flag] for flag in ("--first-weight", "--score")}
     kept = as_words({flag: value for flag, value in won.items() if flag not in search})
