@@ -239,6 +239,16 @@ def test_the_committed_search_is_the_grid_profiles_and_its_winners_are_shipped()
         assert search.winners == Winners(**json.loads(path.read_bytes()))
 
 
+@pytest.mark.parametrize("name", ["grid", "leaderboard"])
+def test_the_runs_committed_so_far_are_their_profiles(name, monkeypatch):
+    monkeypatch.setattr("experiments.jobs.partitioned", lambda dataset, data_dir, partition: partition.name)
+    profile, folder = spec.load(name), ROOT / "results" / name
+    winners = Winners.read(spec.PROFILES / "grid.json", profile.rows) if name == "grid" else Winners()
+    jobs = experiment.grid(Maker(profile, "data", CIFAR), winners, folder, None)
+    left = Checker(load_data=False).todo(jobs)
+    assert len(jobs) - len(left) == len(read_runs(folder)) > 0
+
+
 def test_a_hundred_clients_start_from_the_grids_winners_with_three_trials_a_row():
     winners = json.loads((spec.PROFILES / "grid.json").read_bytes())["rows"]
     hundred = spec.load("hundred")
