@@ -5,7 +5,7 @@ order with training before test. PFLlib's generator (commit d832e76) drew it wit
 leaderboard does not name its partition, but on MNIST the same procedure gives all 20 client sizes
 in PFLlib's README.
 
-The leaderboard does not give the methods' own flags either. They are at our defaults, except that
+We do not know the methods' own flags on the leaderboard. Here they are at our defaults, except that
 FedRep has PFLlib's default of one head epoch.
 """
 
