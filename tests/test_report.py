@@ -266,3 +266,11 @@ def test_a_failed_claim_shows_the_figure_that_failed_it(no_figures):
     assert "## Table 4. Test accuracy" in markdown() and table("scorecard")[3][3].startswith(
         "MNIST: 11.90 (pathological)"
     )
+
+
+@pytest.mark.parametrize("other", [{}, {"validate": True}, {"noise": 0.1}, {"new_clients": 1}])
+def test_only_the_papers_settings_get_its_table_numbers_and_claims(other, no_figures):
+    for name in KNOWN:
+        fake(name, 50, **other)
+    assert re.findall(r"## Table (\d+)", markdown()) == ([] if other else ["4", "5", "6"])
+    assert Path("runs/tables/scorecard.csv").exists() == (not other)

@@ -40,7 +40,7 @@ class Check:
 def slot(column: Column) -> tuple[str, str] | None:
     """The paper's setting that a column fills, if any."""
     config = column.config
-    if column.split not in SPLITS or config["validate"]:
+    if column.split not in SPLITS or any(map(config.get, ["validate", "noise", "new_clients"])):
         return None
     if config["dataset"] == "mnist":
         return "MNIST", column.split

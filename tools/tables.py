@@ -124,8 +124,8 @@ def all_tables(
         return lambda run: (to_target(run, target or 0) or (None, None))[part]
 
     def add(name: str, caption: str, own: list[Column], value: Value, top: Callable | None) -> None:
-        if numbered and name[5:].isdigit():
-            caption = f"Table {name[5:]}. {caption}"
+        if numbered and (number := name.removeprefix("table")).isdigit():
+            caption = f"Table {number}. {caption}"
         if own:
             shown = ablation_rows(own) if name.startswith("table6") else rows
             tables.append(tabulate(name, caption, own, shown, value, top, repeats))
@@ -158,6 +158,7 @@ def all_tables(
         "table6-accuracy", "Ablation: accuracy in the best round, %", ablated, best("accuracy"), max
     )
     add("worst10", "The worst tenth of clients in the best round, %", columns, best("worst10"), max)
-    add("seconds", "Seconds a round, on whatever ran it", columns, per_round("seconds", 1), None)
+    title = "Seconds of a scored round, on whatever ran it"
+    add("seconds", title, columns, per_round("seconds", 1), None)
     add("upload", "Upload per round, MB", columns, per_round("bytes", 1e6), None)
     return tables
