@@ -231,19 +231,20 @@ def test_the_profiles_are_the_protocol_of_the_committed_runs():
     assert not checker.todo(jobs) and len(jobs) == len(read_runs(ROOT / "results/short"))
 
 
-def test_the_committed_search_is_the_grid_profiles_and_its_winners_are_shipped():
-    folder = ROOT / "results/grid/search"
-    search = Search(Maker(spec.load("grid"), "data", CIFAR), Checker(load_data=False), folder, [0])
+@pytest.mark.parametrize("name, shipped", [("grid", ["grid.json"]), ("hundred", [])])
+def test_a_committed_search_is_its_profiles_and_shipped_winners_are_its_own(name, shipped):
+    folder = ROOT / "results" / name / "search"
+    search = Search(Maker(spec.load(name), "data", CIFAR), Checker(load_data=False), folder, [0])
     assert not search.waiting and as_markdown(search.table) == (folder / "search.md").read_text(encoding="utf-8")
-    for path in folder / "search.json", spec.PROFILES / "grid.json":
+    for path in folder / "search.json", *(spec.PROFILES / file for file in shipped):
         assert search.winners == Winners(**json.loads(path.read_bytes()))
 
 
-@pytest.mark.parametrize("name", ["grid", "leaderboard"])
+@pytest.mark.parametrize("name", ["grid", "hundred", "leaderboard"])
 def test_the_runs_committed_so_far_are_their_profiles(name, monkeypatch):
     monkeypatch.setattr("experiments.jobs.partitioned", lambda dataset, data_dir, partition: partition.name)
     profile, folder = spec.load(name), ROOT / "results" / name
-    winners = Winners.read(spec.PROFILES / "grid.json", profile.rows) if name == "grid" else Winners()
+    winners = Winners.read(folder / "search/search.json", profile.rows) if name != "leaderboard" else Winners()
     jobs = experiment.grid(Maker(profile, "data", CIFAR), winners, folder, None)
     left = Checker(load_data=False).todo(jobs)
     assert len(jobs) - len(left) == len(read_runs(folder)) > 0

@@ -160,6 +160,15 @@ def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_fig
     assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
 
 
+def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
+    committed = ROOT / "results/hundred"
+    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.pt"))
+    assert markdown() == (committed / "tables.md").read_text("utf-8")
+    final, before, after = (dict(table(name)[1:]) for name in ("final", "new-before", "new"))
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    assert len(final) == 12 and all(f"| {row} | {final[row]} | {before[row]} | {after[row]} |" in page for row in final)
+
+
 def test_the_benchmarks_plain_loop_does_the_same_work(tiny, capsys):
     """With whole-client batches the order of samples cannot matter, so the two must agree."""
     bench.main([*map(str, tiny), *"--only plain --rounds 1 --fraction 1 --batch-size 200 --local-epochs 5".split()])
