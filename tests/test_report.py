@@ -160,12 +160,14 @@ def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_fig
     assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
 
 
-def test_the_table_of_three_seeds_follows_from_the_committed_runs(no_figures):
-    shutil.copytree(ROOT / "results/grid/cifar10/0.1", "runs", ignore=shutil.ignore_patterns("*.pt"))
+@pytest.mark.parametrize("beta, rows", [("0.1", 12), ("0.5", 10)])
+def test_the_tables_of_three_seeds_follow_from_the_committed_runs(beta, rows, no_figures):
+    shutil.copytree(ROOT / "results/grid/cifar10" / beta, "runs", ignore=shutil.ignore_patterns("*.pt"))
     report.main(["runs"])
     final, spread = (dict(table(name)[1:]) for name in ("final", "final-std"))
     page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert len(final) == 12 and all(f"| {row} | {final[row]} | {spread[row]} |" in page for row in final)
+    run = [row for row in final if final[row] != "missing"]
+    assert len(run) == rows and all(f"| {row} | {final[row]} | {spread[row]} |" in page for row in run)
 
 
 def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
