@@ -237,7 +237,7 @@ def test_a_plain_namespace_runs_with_the_shared_defaults(tiny):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_busy_worker(flags):
-    run, stopped = make_run(*flags), []
+    run, stopped = make_run(*flags, "--workers", 1), []
 
     def endless(client):
         try:
@@ -249,6 +249,7 @@ def test_ctrl_c_stops_a_busy_worker(flags):
 
     with pytest.raises(SystemExit, match="interrupted.*--out run"):
         for _ in run.rounds():
+            run.map(lambda client: None, run.clients[:1])  # the pool cannot wait for a thread that is still starting
             run.map(endless, run.clients[:1])
     assert stopped == [0]
 
