@@ -153,21 +153,24 @@ def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_fig
     report.main(["runs", "--repeats", str(ROOT / "results/seeds")])
     text = Path("runs/tables.md").read_text("utf-8")
     assert text == (committed / "tables.md").read_text("utf-8")
-    headline = text.split("## Table 4")[1].split("\n\n")[1].split("\n", 1)[1]
-    assert headline in (ROOT / "README.md").read_text("utf-8")
     page = (ROOT / "docs/results.md").read_text("utf-8")
     told = [line.split(" | ")[2].strip("*") for line in page.splitlines() if re.match(r"\| C\d", line)]
     assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
 
 
-@pytest.mark.parametrize("beta, rows", [("0.1", 12), ("0.5", 10)])
-def test_the_tables_of_three_seeds_follow_from_the_committed_runs(beta, rows, no_figures):
-    shutil.copytree(ROOT / "results/grid/cifar10" / beta, "runs", ignore=shutil.ignore_patterns("*.pt"))
-    report.main(["runs"])
-    final, spread = (dict(table(name)[1:]) for name in ("final", "final-std"))
-    page = (ROOT / "docs/results.md").read_text("utf-8")
-    run = [row for row in final if final[row] != "missing"]
-    assert len(run) == rows and all(f"| {row} | {final[row]} | {spread[row]} |" in page for row in run)
+def test_the_tables_of_three_seeds_follow_from_the_committed_runs(no_figures):
+    committed = ROOT / "results/grid"
+    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pt"))
+    assert markdown() == (committed / "tables.md").read_text("utf-8")
+    readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
+    (_, *columns), *final = table("final")
+    seeded = [1 + columns.index(f"CIFAR-10 (JPEG copy), β = {beta}") for beta in (0.1, 0.5)]
+    lines = markdown().split("## ")[1].split("\n\n")[1].splitlines()[2:]
+    assert len(final) == 12
+    for line, accuracy, spread in zip(lines, final, table("final-std")[1:], strict=True):
+        cells = line.strip("| ").split(" | ")  # with their bold
+        assert f"| {' | '.join(cells[i] for i in (0, *seeded))} |" in readme
+        assert all(f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |" in page for i in seeded)
 
 
 def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
