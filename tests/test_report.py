@@ -1,9 +1,11 @@
 """The report, on made-up runs whose right answers are known."""
 
 import csv
+import itertools
 import json
 import re
 import shutil
+import statistics
 from pathlib import Path
 
 import pytest
@@ -171,6 +173,13 @@ def test_the_tables_of_three_seeds_follow_from_the_committed_runs(no_figures):
         cells = line.strip("| ").split(" | ")  # with their bold
         assert f"| {' | '.join(cells[i] for i in (0, *seeded))} |" in readme
         assert all(f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |" in page for i in seeded)
+    for name in "Base", "BaseMTO1", "BaseMTO2", "FedMTO":
+        cells = []
+        for beta, score in itertools.product((0.1, 0.5), ("accuracy", "std")):
+            files = committed.glob(f"cifar10/{beta}/{name}-seed*/metrics.jsonl")
+            last = [json.loads(file.read_text().splitlines()[-1])[score] for file in files]
+            cells.append(f"{statistics.mean(last):.2f} ± {statistics.stdev(last):.2f}")
+        assert re.search(rf"\| {name}, [^|]+" + re.escape(f"| {' | '.join(cells)} |"), page)
 
 
 def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
