@@ -170,9 +170,10 @@ def test_the_tables_of_three_seeds_follow_from_the_committed_runs(no_figures):
     lines = markdown().split("## ")[1].split("\n\n")[1].splitlines()[2:]
     assert len(final) == 12
     for line, accuracy, spread in zip(lines, final, table("final-std")[1:], strict=True):
-        cells = line.strip("| ").split(" | ")  # with their bold
+        cells = line.replace(" (3 seeds)", "").strip("| ").split(" | ")  # with their bold
         assert f"| {' | '.join(cells[i] for i in (0, *seeded))} |" in readme
-        assert all(f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |" in page for i in seeded)
+        for i in seeded:
+            assert f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |".replace(" (3 seeds)", "") in page
     for name in "Base", "BaseMTO1", "BaseMTO2", "FedMTO":
         cells = []
         for beta, score in itertools.product((0.1, 0.5), ("accuracy", "std")):
