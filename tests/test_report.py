@@ -213,6 +213,20 @@ def test_the_report_leads_with_final_accuracy_and_bolds_all_within_the_margin(no
     assert "best | **60.00 ± 10.00**" in first and "close | **59.00" in first and "steady | 59.47" in first
 
 
+@pytest.mark.parametrize("last_gap, close", [(3, "**49.00**"), (1.5, "49.00")])
+def test_repeats_give_one_seed_a_margin_and_stay_out_of_its_cells(last_gap, close, no_figures):
+    """Gaps of 1, 1 and 3 have an sd of 1.15, so a margin of 2.3; with 1.5 for 3, it is 0.58."""
+    for seed, gap in (1, 1), (2, last_gap):
+        fake("FedMTO", 70, seed=seed)
+        fake("FedPer", 70 - gap, seed=seed)
+    Path("runs").rename("repeats")
+    fake("FedMTO", 50)
+    fake("FedPer", 49)
+    assert "| FedPer | 49.00 |" in markdown()
+    report.main(["runs", "--repeats", "repeats"])
+    assert f"| FedPer | {close} |" in Path("runs/tables.md").read_text("utf-8").split("## ")[1]
+
+
 @pytest.mark.parametrize("sign", [{"loss": 2e8}, {"blown_up": True}])
 def test_a_blown_up_run_is_marked_and_never_bold(sign, no_figures):
     fake("apfl", 90, also=sign)
