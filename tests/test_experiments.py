@@ -222,15 +222,6 @@ def test_the_profiles_list_their_runs_and_paper_inherits_no_search(capsys):
     assert {1 + sum(budget) for budget in budgets} == {7, 8}
 
 
-def test_the_profiles_are_the_protocol_of_the_committed_runs():
-    """A change to a profile must not leave results behind that it would no longer compute."""
-    checker, tune, short = Checker(load_data=False), spec.load("tune"), spec.load("short")
-    search = Search(Maker(tune, "data", CIFAR), checker, ROOT / "results/tune", [0])
-    assert not search.waiting and search.winners == Winners(**json.loads(short.winners.read_bytes()))
-    jobs = experiment.grid(Maker(short, "data", CIFAR), search.winners, ROOT / "results/short", None)
-    assert not checker.todo(jobs) and len(jobs) == len(read_runs(ROOT / "results/short"))
-
-
 @pytest.mark.parametrize("name, shipped", [("grid", ["grid.json"]), ("hundred", [])])
 def test_a_committed_search_is_its_profiles_and_shipped_winners_are_its_own(name, shipped):
     folder = ROOT / "results" / name / "search"

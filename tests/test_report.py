@@ -149,18 +149,7 @@ def test_the_search_picks_by_the_mean_and_never_a_diverged_value(capsys):
     assert "| FedProx | **--mu 0.01** | **100.00** |" in Path("runs/search.md").read_text()
 
 
-def test_the_committed_tables_and_the_docs_follow_from_the_committed_runs(no_figures):
-    committed = ROOT / "results/short"
-    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.png", "*.pdf", "*.pt"))
-    report.main(["runs", "--repeats", str(ROOT / "results/seeds")])
-    text = Path("runs/tables.md").read_text("utf-8")
-    assert text == (committed / "tables.md").read_text("utf-8")
-    page = (ROOT / "docs/results.md").read_text("utf-8")
-    told = [line.split(" | ")[2].strip("*") for line in page.splitlines() if re.match(r"\| C\d", line)]
-    assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
-
-
-def test_the_tables_of_three_seeds_follow_from_the_committed_runs(no_figures):
+def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures):
     committed = ROOT / "results/grid"
     shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pt"))
     assert markdown() == (committed / "tables.md").read_text("utf-8")
@@ -174,6 +163,10 @@ def test_the_tables_of_three_seeds_follow_from_the_committed_runs(no_figures):
         assert f"| {' | '.join(cells[i] for i in (0, *seeded))} |" in readme
         for i in seeded:
             assert f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |".replace(" (3 seeds)", "") in page
+        once = [cell.replace(" (1 seed)", "") for i, cell in enumerate(accuracy) if i not in seeded]
+        assert f"| {' | '.join(once)} |" in page
+    told = [line.split(" | ")[2].strip("*") for line in page.splitlines() if re.match(r"\| C\d", line)]
+    assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
     for name in "Base", "BaseMTO1", "BaseMTO2", "FedMTO":
         cells = []
         for beta, score in itertools.product((0.1, 0.5), ("accuracy", "std")):

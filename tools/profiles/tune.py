@@ -1,6 +1,6 @@
 """The search behind `short`: one step size for all, and then three values of each method's knob.
 
-tune.json, beside this file, is the search.json that it wrote for results/tune.
+tune.json, beside this file, is the search.json that it wrote on CIFAR-10 (JPEG copy).
 """
 
 from _paper_grid import rows, splits
