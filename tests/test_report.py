@@ -152,11 +152,12 @@ def test_the_search_picks_by_the_mean_and_never_a_diverged_value(capsys):
 def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures):
     committed = ROOT / "results/grid"
     shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pt"))
-    assert markdown() == (committed / "tables.md").read_text("utf-8")
+    text = markdown()
+    assert text == (committed / "tables.md").read_text("utf-8")
     readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
     (_, *columns), *final = table("final")
     seeded = [1 + columns.index(f"CIFAR-10 (JPEG copy), β = {beta}") for beta in (0.1, 0.5)]
-    lines = markdown().split("## ")[1].split("\n\n")[1].splitlines()[2:]
+    lines = text.split("## ")[1].split("\n\n")[1].splitlines()[2:]
     assert len(final) == 12
     for line, accuracy, spread in zip(lines, final, table("final-std")[1:], strict=True):
         cells = line.replace(" (3 seeds)", "").strip("| ").split(" | ")  # with their bold
