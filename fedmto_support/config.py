@@ -64,6 +64,9 @@ def conflict(old: dict[str, Any], new: dict[str, Any], args: Namespace) -> str:
     """The first difference that bars `new` from continuing `old`, in words, or ""."""
     names = {"algorithm": "the script", "data_fingerprint": "a --dataset with fingerprint"}
     free = MAY_DIFFER - (OPTIONS.keys() - origin(args).options)  # not a script's own --layout
+    sides = {run.get("image_size") for run in (old, new)} - {None}
+    if all([side, side] == new["stored_shape"][:2] for side in sides):  # neither run resizes
+        free = free | {"image_size"}
     names |= {key: flag_name(key) for key in sorted(settings_of(args).keys() - free)}
     defaults = origin(args).defaults  # for a setting that is newer than the folder
     for key, name in names.items():

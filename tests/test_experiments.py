@@ -22,7 +22,7 @@ from experiments import running, spec
 from experiments.checks import Checker
 from experiments.jobs import Maker
 from experiments.searching import Search, Winners
-from helpers import ROOT, launch, recipe
+from helpers import ROOT, launch, load, recipe, save
 from launch import Job
 from markup import as_markdown
 from results import read_runs
@@ -113,6 +113,18 @@ def test_a_stale_folder_is_refused_by_name(old, new, cause, study, arrays):
         np.savez("data.npz", x=255 - arrays["x"], y=arrays["y"])
     with pytest.raises(SystemExit, match=cause):
         study((FLAGS + ROWS).replace(old, new))
+
+
+@pytest.mark.parametrize("first, then", [("tree", "data.npz"), ("data.npz", "tree")])
+def test_picture_files_and_an_npz_of_their_pixels_share_finished_runs(first, then, study, arrays, capsys):
+    for number, (image, label) in enumerate(zip(arrays["x"], arrays["y"], strict=True)):
+        save(f"tree/{label}/{number}.png", image)
+    data = load("tree")
+    np.savez("data.npz", x=data.x, y=data.y)
+    study(FLAGS.replace("data.npz", first) + ROWS)
+    capsys.readouterr()
+    study(FLAGS.replace("data.npz", then) + ROWS)
+    assert "0 of 3 runs to do" in capsys.readouterr().out
 
 
 def test_finished_runs_are_kept_and_edited_source_is_listed(study, capsys):
@@ -223,7 +235,8 @@ def test_the_profiles_list_their_runs_and_paper_inherits_no_search(capsys):
 
 
 @pytest.mark.parametrize("name, shipped", [("grid", ["grid.json"]), ("hundred", [])])
-def test_a_committed_search_is_its_profiles_and_shipped_winners_are_its_own(name, shipped):
+def test_a_committed_search_is_its_profiles_and_shipped_winners_are_its_own(name, shipped, monkeypatch):
+    monkeypatch.setattr(Checker, "edited", lambda *_: False)  # or any new source makes the diverged probes due again
     folder = ROOT / "results" / name / "search"
     search = Search(Maker(spec.load(name), "data", CIFAR), Checker(load_data=False), folder, [0])
     assert not search.waiting and as_markdown(search.table) == (folder / "search.md").read_text(encoding="utf-8")

@@ -126,6 +126,14 @@ def test_moved_data_missing_settings_and_changed_source_may_continue(flags, unbr
     assert scores("run") == unbroken and "warning: source" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("first, then", [("", "--image-size 20"), ("--image-size 20", "")])
+def test_an_image_size_that_resizes_nothing_may_come_or_go(first, then, flags, unbroken):
+    launch(f"fedmto --rounds 1 {first}", *flags)
+    assert "--image-size" in refusal("fedmto --image-size 16", *flags)
+    launch(f"fedmto {then}", *flags)
+    assert scores("run") == unbroken
+
+
 def test_a_finished_folder_is_left_alone_with_or_without_a_checkpoint(flags, capsys):
     launch("fedmto", *flags)
     Path("run/checkpoint.pt").unlink()

@@ -16,7 +16,7 @@ from results import Result
 
 from .jobs import Job
 
-SURVEYED = ("data_fingerprint", "image_size", "split", "clients")
+SURVEYED = ("data_fingerprint", "stored_shape", "image_size", "split", "clients")
 
 
 class Checker:
@@ -35,7 +35,9 @@ class Checker:
             probe = copy.copy(args)
             probe.split = None
             with redirect_stdout(io.StringIO()):  # the runs' logs have the notes
-                found = {"data_fingerprint": config.data_fingerprint(common.load_data(probe))}
+                data = common.load_data(probe)
+            found: dict[str, Any] = {"data_fingerprint": config.data_fingerprint(data)}
+            found["stored_shape"] = list(data.x.shape[1:])
             self._surveys[key] = {name: (vars(probe) | found)[name] for name in SURVEYED}
         return self._surveys[key]
 
@@ -48,6 +50,7 @@ class Checker:
         new = config.settings_of(args) | {"algorithm": config.algorithm_of(job.call[0])}
         new |= {"data_fingerprint": data["data_fingerprint"], "split": args.split or data["split"]}
         new["image_size"] = args.image_size or data["image_size"]
+        new["stored_shape"] = data.get("stored_shape", [])  # which an older folder lacks
         if new["split"] == "given":
             new["clients"] = data["clients"]
         diverged = (job.folder / "diverged.txt").exists()
