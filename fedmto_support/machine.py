@@ -95,15 +95,22 @@ def on_interrupt(message: str) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
+def enlist(threads: list[threading.Thread]) -> None:
+    """A worker's first act."""
+    torch.set_num_threads(1)
+    threads.append(threading.current_thread())
+
+
 class Workers:
     """Threads that take a client each. Setting `stop` makes a busy one give up at its next step."""
 
     def __init__(self, count: int, stop: threading.Event) -> None:
         self._count, self._stop = count, stop
+        self._threads: list[threading.Thread] = []
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ThreadPoolExecutor:  # its threads start with its first jobs
-        return ThreadPoolExecutor(self._count, initializer=torch.set_num_threads, initargs=(1,))
+        return ThreadPoolExecutor(self._count, initializer=enlist, initargs=(self._threads,))
 
     @memory_guard()
     def each(
@@ -120,5 +127,7 @@ class Workers:
     def close(self) -> None:
         self._stop.set()
         self._pool.shutdown(cancel_futures=True)
+        while self._threads:  # the pool never learns of a thread whose start Ctrl-C cut short
+            self._threads.pop().join()
         self._stop.clear()
         self._pool = self._new_pool()

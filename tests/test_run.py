@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from argparse import Namespace
 from pathlib import Path
 
@@ -244,8 +245,17 @@ def test_a_plain_namespace_runs_with_the_shared_defaults(tiny):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_stops_a_busy_worker(flags):
-    run, stopped = make_run(*flags, "--workers", 1), []
+@pytest.mark.parametrize("still_starting", [False, True])
+def test_ctrl_c_stops_a_busy_worker(flags, still_starting, monkeypatch):
+    run, stopped, start = make_run(*flags, "--workers", 1), [], threading.Thread.start
+
+    def start_until_interrupted(thread):
+        start(thread)
+        for _ in range(3000):
+            time.sleep(0.01)
+
+    if still_starting:
+        monkeypatch.setattr(threading.Thread, "start", start_until_interrupted)
 
     def endless(client):
         try:
@@ -257,7 +267,6 @@ def test_ctrl_c_stops_a_busy_worker(flags):
 
     with pytest.raises(SystemExit, match="interrupted.*--out run"):
         for _ in run.rounds():
-            run.map(lambda client: None, run.clients[:1])  # the pool cannot wait for a thread that is still starting
             run.map(endless, run.clients[:1])
     assert stopped == [0]
 
