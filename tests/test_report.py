@@ -15,6 +15,7 @@ import claims
 import figures
 import report
 import search
+from common import read_metrics
 from helpers import ROOT, launch
 from results import KNOWN, arrange, read_runs
 from test_released import SETTING
@@ -151,7 +152,7 @@ def test_the_search_picks_by_the_mean_and_never_a_diverged_value(capsys):
 
 def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures):
     committed = ROOT / "results/grid"
-    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pt"))
+    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pdf", "*.pt"))
     text = markdown()
     assert text == (committed / "tables.md").read_text("utf-8")
     readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
@@ -175,6 +176,9 @@ def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures
             last = [json.loads(file.read_text().splitlines()[-1])[score] for file in files]
             cells.append(f"{statistics.mean(last):.2f} ± {statistics.stdev(last):.2f}")
         assert re.search(rf"\| {name}, [^|]+" + re.escape(f"| {' | '.join(cells)} |"), page)
+        once = [read_metrics(committed / f"cifar10/{split}/{name}-seed0")[-1] for split in ("pathological", 0.3)]
+        cells = [f"{last[score]:.2f}" for last in once for score in ("accuracy", "std")]
+        assert f"| {name} | {' | '.join(cells)} |" in page
 
 
 def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
