@@ -172,8 +172,7 @@ def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures
     for name in "Base", "BaseMTO1", "BaseMTO2", "FedMTO":
         cells = []
         for beta, score in itertools.product((0.1, 0.5), ("accuracy", "std")):
-            files = committed.glob(f"cifar10/{beta}/{name}-seed*/metrics.jsonl")
-            last = [json.loads(file.read_text().splitlines()[-1])[score] for file in files]
+            last = [read_metrics(run)[-1][score] for run in committed.glob(f"cifar10/{beta}/{name}-seed*/")]
             cells.append(f"{statistics.mean(last):.2f} ± {statistics.stdev(last):.2f}")
         assert re.search(rf"\| {name}, [^|]+" + re.escape(f"| {' | '.join(cells)} |"), page)
         once = [read_metrics(committed / f"cifar10/{split}/{name}-seed0")[-1] for split in ("pathological", 0.3)]
