@@ -4,15 +4,16 @@
 w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
 The client keeps a model v_i and a mixing weight a_i, and m = a_i * v_i + (1 - a_i) * w_i.
 
-    client   a_i = clip(a_i - lr * <v_i - w_i, g(m)>, 0, 1)
+    client   a_i = clip(a_i - lr * <v_i - w_i, g(m)>, 0, 1), on a round's first batch only
              v_i -= lr * a_i * g(m)
              w_i -= lr * g(w_i), all three from the values before the step
     server   w = the average of the w_i, weighted by training samples
     scored   a_i * v_i + (1 - a_i) * w
 
 Departures, beside the shared ones in docs/algorithms.md:
-the authors' code mixes logits, not weights, updates a_i once a round, and adds 0.02 * a_i to its
-gradient.
+a_i moves once a round, as in the authors' code. On every batch it falls to 0, which is FedAvg,
+because within an epoch w_i fits the client better than v_i. Their code also mixes logits, not
+weights, adds 0.02 * a_i to a_i's gradient, and scores with w_i in place of w.
 """
 
 from argparse import Namespace
@@ -36,9 +37,9 @@ def client_update(
     v_i = v.setdefault(client.id, w.clone())
     a_i = a.setdefault(client.id, w.new_tensor(args.alpha))
     sgd, own_sgd = client.sgd(w_i, args.lr), client.sgd(v_i, args.lr)
-    for x, y in client.batches(args.local_epochs):
+    for step, (x, y) in enumerate(client.batches(args.local_epochs)):
         g_m = net.grad(torch.lerp(w_i, v_i, a_i), x, y)  # lerp(w, v, a) = a * v + (1 - a) * w
-        grad_a = 0 if args.fixed_alpha else (v_i - w_i).dot(g_m)
+        grad_a = 0 if step or args.fixed_alpha else (v_i - w_i).dot(g_m)
         own_sgd.step(g_m, times=a_i)
         a_i.sub_(sgd.lr * grad_a).clamp_(0, 1)
         sgd.step(net.grad(w_i, x, y))

@@ -5,7 +5,7 @@ This is a RECONSTRUCTION from the paper's prose: we had neither its equations no
 know of no code by its authors. docs/fedmto.md says which parts are ours, and gives the ablation.
 
 w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
-The client keeps a model v_i, and a weight in A_i for each parameter of its head, all 1 at first.
+The client keeps a model v_i, and a weight in A_i for each parameter of its head, all 0 at first.
 With h and h_i the heads of w and v_i, mix(A_i) = h_i + A_i * (h - h_i).
 
     client   1. A_i = clip(A_i - weight_lr * the gradient of mix(A_i)'s loss, 0, 1), on w's body
@@ -13,8 +13,8 @@ With h and h_i the heads of w and v_i, mix(A_i) = h_i + A_i * (h - h_i).
              2. v_i -= lr * (g(v_i) + lam * (v_i - w))
                 w_i -= lr * g(w_i)
     server   w = the average of the w_i, weighted by training samples
-    scored   combined: the new body under mix(A_i) with the new h, where step 1 would next start
-             fitted: the same after step 1, done on copies; updated: v_i
+    scored   fitted: the model that step 1 gives against the new w, done on copies
+             combined: the same without that fit of A_i; updated: v_i
 """
 
 from argparse import Namespace
@@ -60,7 +60,7 @@ def client_update(
     w_i = w.clone()
     v_i = v.setdefault(client.id, w.clone())
     if not args.no_combine:  # 1. local initialisation
-        first = torch.full_like(w[net.head], getattr(args, "first_weight", 1.0))
+        first = torch.full_like(w[net.head], args.first_weight)
         A[client.id] = learn_weights(client, net, w, v_i, A.get(client.id, first), args)
         v_i.copy_(combined(net, w, v_i, A[client.id]))
     sgd, own_sgd = client.sgd(w_i, args.lr), client.sgd(v_i, args.lr)
@@ -76,9 +76,9 @@ def main(argv: list[str] | None = None) -> common.Outcome:
     add = parser.add_argument
     add("--weight-lr", type=common.nonnegative, default=10.0, help="step size of the weights A_i")
     add("--weight-epochs", type=common.whole, default=1, help="epochs on A_i each round")
-    add("--first-weight", type=common.share, default=1.0, help="A_i at first; 0 trusts h_i")
+    add("--first-weight", type=common.share, default=0.0, help="A_i at first; 1 trusts h")
     add("--no-combine", action="store_true", help="skip step 1, and score v_i")
-    add("--score", choices=["combined", "fitted", "updated"], default="combined", help="see above")
+    add("--score", choices=["combined", "fitted", "updated"], default="fitted", help="see above")
     args = parser.parse_args(argv)
     if args.no_combine:
         step_one = "weight_lr", "weight_epochs", "first_weight", "score"

@@ -6,14 +6,15 @@ sample's features, and the prototype C[k] is the server's mean feature of class 
 
     client   v_i -= lr * the gradient of cross-entropy + lam * mean((z - C[y]) ** 2), if C[y] exists
              it uploads the mean feature and the count of each class that it holds
-    server   C[k] = the average of the means, weighted by their counts; unchanged if none was sent
+    server   C[k] = the average of the means in every client's latest upload, weighted by counts
     scored   the nearest C[k] among the client's training classes, or v_i's head (--predict head)
 
 Departures, beside the shared ones in docs/algorithms.md:
 the paper predicts among all classes; we take the client's own, as the authors' code does. The
 paper's equation 6 also divides by the number of clients. Their code averages unweighted, collects
 features during training, has momentum, and uses lam = 0.1 on CIFAR-10. A client none of whose
-classes has a prototype yet predicts with its head. The reported loss is always the head's.
+classes has a prototype yet predicts with its head. The reported loss is always the head's. The
+authors select every client, so that the latest uploads are the round's.
 """
 
 from argparse import Namespace
@@ -67,7 +68,7 @@ def main(argv: list[str] | None = None) -> common.Outcome:
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net
-    state = run.state(w=net.initial(), v={})
+    state = run.state(w=net.initial(), v={}, latest={})
     state.C = torch.zeros(net.classes, net.width, device=args.device)
     state.known = torch.zeros(net.classes, dtype=torch.bool, device=args.device)
 
@@ -76,7 +77,8 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         uploads = run.map(
             client_update, selected, net, state.w, state.v, state.C, state.known, args
         )
-        state.C, state.known = server_update(state.C, state.known, uploads)
+        state.latest.update(zip([client.id for client in selected], uploads, strict=True))
+        state.C, state.known = server_update(state.C, state.known, [*state.latest.values()])
         predict = partial(nearest, state.C, state.known) if args.predict == "prototype" else None
         candidates = torch.stack([state.known & (client.counts > 0) for client in run.clients])
         save = {"prototypes": state.C, "candidates": candidates}

@@ -7,11 +7,12 @@ theta_i is the client's personal model, and starts each round as w.
     client   theta_i -= inner_lr * (g(theta_i) + lam * (theta_i - w_i)), inner_steps times a batch
              w_i -= lr * lam * (w_i - theta_i)
     server   w += server_mix * (the average of the w_i, weighted by training samples - w)
-    scored   theta_i
+    scored   w_i at the end of the client's update, which it keeps in theta_i's place
 
 Departures, beside the shared ones in docs/algorithms.md:
-the paper and the authors' code also train unselected clients, and the code adds a small weight
-decay.
+the paper scores theta_i, which has just taken its steps on one batch and so swings from round to
+round. We score w_i, as the authors' code does. Both also train unselected clients, and the code
+adds a small weight decay.
 """
 
 from argparse import Namespace
@@ -23,13 +24,13 @@ from common import Client, Net, PerClient
 
 
 def client_update(client: Client, net: Net, w: Tensor, theta: PerClient, args: Namespace) -> Tensor:
-    w_i = w.clone()
-    theta_i = theta[client.id] = w.clone()
+    w_i, theta_i = w.clone(), w.clone()
     sgd = client.sgd(theta_i, args.inner_lr)
     for x, y in client.batches(args.local_epochs):
         for _ in range(args.inner_steps):
             sgd.step(net.grad(theta_i, x, y).add_(theta_i - w_i, alpha=args.lam))
         w_i.lerp_(theta_i, args.lr * args.lam)  # w_i -= lr * lam * (w_i - theta_i)
+    theta[client.id] = w_i
     return w_i
 
 

@@ -18,6 +18,14 @@ def local(world):
         yield [v.get(i, world.first) for i in world.everyone], {"w": world.first, "v": v}
 
 
+def finetuned(world):
+    w, v = world.first, {}
+    for selected in world.rounds():
+        v.update({i: world.local_sgd(i, w) for i in selected})
+        w = world.average({i: v[i] for i in selected})
+        yield [v.get(i, w) if world.on("own model") else w for i in world.everyone], {"w": w, "v": v}
+
+
 def ditto(world):
     w, v, lam = world.first, {}, world.args.lam * world.on("regulariser")
     for selected in world.rounds():

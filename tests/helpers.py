@@ -17,7 +17,7 @@ import common
 ROOT = Path(__file__).parent.parent
 # Named, not found, so that a user's own script beside them fails no test.
 NINE = "apfl fedavg fedmto fedper fedproto fedprox fedrep perfedavg pfedme".split()
-EXTRAS = "ditto fedala fedasync fednova fedpac kafal local".split()
+EXTRAS = "ditto fedala fedasync fednova fedpac finetuned kafal local".split()
 SCRIPTS = [*NINE, *(f"extras.{name}" for name in EXTRAS)]
 OPTIONS = "--momentum 0.5 --weight-decay 0.001 --lr-decay 0.9 --augment --new-clients 1 --join-round 3".split()
 

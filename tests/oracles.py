@@ -166,6 +166,7 @@ def pfedme(world):
                     pull = args.lam * world.on("proximal") * half_distance(theta[i], w_i)
                     world.descend(theta[i], ce(theta[i], x, y) + pull, args.inner_lr)
                 descend(w_i, args.lam * half_distance(w_i, theta[i]), args.lr)
+            theta[i] = w_i if world.on("scores w_i") else theta[i]
         s = args.server_mix if world.on("server mix") else 1
         w = blend([(1 - s, w), (s, world.average(trained))])
         yield [theta.get(i, w) for i in world.everyone], {"w": w, "theta": theta}
@@ -179,13 +180,14 @@ def apfl(world):
             w_i = trained[i] = deepcopy(w)
             v.setdefault(i, deepcopy(w))
             a.setdefault(i, torch.tensor(args.alpha, dtype=torch.float64))
-            for x, y in world.batches(i):
+            for step, (x, y) in enumerate(world.batches(i)):
                 a_i, shared = a[i].clone().requires_grad_(), w_i.state_dict()
                 mixed = {key: a_i * own + (1 - a_i) * shared[key] for key, own in v[i].named_parameters()}
                 loss = F.cross_entropy(torch.func.functional_call(w_i, mixed, x), y)
                 grad_a, *grad_v = torch.autograd.grad(loss, [a_i, *v[i].parameters()])
                 world.step(v[i], grad_v, args.lr * world.on("personal step"))
-                a[i] = a[i] - world.lr(args.lr) * grad_a * world.on("alpha step")
+                if step == 0 or not world.on("once a round"):
+                    a[i] = a[i] - world.lr(args.lr) * grad_a * world.on("alpha step")
                 a[i] = a[i].clamp(0, 1) if world.on("clip") else a[i]
                 world.descend(w_i, ce(w_i, x, y), args.lr)
         w = world.average(trained)
@@ -194,9 +196,8 @@ def apfl(world):
 
 
 def fedproto(world):
-    v, prototypes, args = {}, {}, world.args
+    v, prototypes, latest, args = {}, {}, {}, world.args
     for selected in world.rounds():
-        received = {}
         for i in selected:
             v_i = v.setdefault(i, deepcopy(world.first))
             for x, y in world.batches(i):
@@ -205,14 +206,17 @@ def fedproto(world):
                 pull = sum(F.mse_loss(*pair) for pair in pairs) / len(y) * world.on("prototype term")
                 world.descend(v_i, F.cross_entropy(v_i.head(z), y) + args.lam * pull, args.lr)
             x, y = world.data(i)
-            for k in set(y.tolist()):
-                z = v_i.body(x[y == k]).detach()
+            latest[i] = {k: v_i.body(x[y == k]).detach() for k in sorted(set(y.tolist()))}
+        received = {}
+        for i in latest if world.on("older uploads") else selected:
+            for k, z in latest[i].items():
                 received.setdefault(k, []).append(z if world.on("weighting") else z.mean(0, keepdim=True))
-        kept = prototypes if world.on("old prototypes") else {}
-        prototypes = kept | {k: torch.cat(features).mean(0) for k, features in received.items()}
+        prototypes = prototypes | {k: torch.cat(features).mean(0) for k, features in received.items()}
         C = torch.stack([prototypes.get(k, torch.zeros(128).double()) for k in range(10)])
         known = torch.tensor([k in prototypes for k in range(10)])
-        yield [v.get(i, world.first) for i in world.everyone], {"w": world.first, "v": v, "C": C, "known": known}
+        sent = {i: [[*own], [z.mean(0) for z in own.values()], [*map(len, own.values())]] for i, own in latest.items()}
+        state = {"w": world.first, "v": v, "C": C, "known": known, "latest": sent}
+        yield [v.get(i, world.first) for i in world.everyone], state
 
 
 def mix(own, weights, shared):

@@ -9,7 +9,7 @@ from helpers import NINE, OPTIONS, SCRIPTS, launch, record, scores
 from test_oracles import flat
 
 LOCAL = "fedmto --no-combine --lam 0"
-FINE_TUNED = "fedmto --weight-lr 0 --lam 0 --score updated"
+FINE_TUNED = "fedmto --first-weight 1 --weight-lr 0 --lam 0 --score updated"
 PFEDME = "pfedme --inner-steps 1 --inner-lr 0.03 --lam 4 --lr 0.25"
 
 # this, equals that, and no longer does with these flags
@@ -17,16 +17,17 @@ REDUCTIONS = [
     ("fedprox --mu 0", "fedavg", "--mu 1"),
     ("perfedavg --inner-lr 0", "fedavg", "--inner-lr 0.01"),
     ("perfedavg --inner-lr 0 --hessian-free", "fedavg", "--inner-lr 0.01"),
-    ("fedmto --weight-lr 0", "fedavg", "--weight-lr 10"),
+    ("fedmto --first-weight 1 --weight-lr 0", "fedavg", "--weight-lr 10"),
     ("apfl --alpha 0 --fixed-alpha", "fedavg", "--alpha 0.5"),
     ("apfl --alpha 1 --fixed-alpha", LOCAL, "--alpha 0.5"),
     ("fedproto --lam 0 --predict head --fraction 1", LOCAL + " --fraction 1", "--lam 1"),
-    (PFEDME, FINE_TUNED, "--inner-steps 2"),
+    (PFEDME, "extras.finetuned", "--inner-steps 2"),
+    (FINE_TUNED, "extras.finetuned", "--lam 1"),
     ("extras.local --fraction 1", LOCAL + " --fraction 1", None),
     ("extras.ditto --lam 0", LOCAL, "--lam 1"),
     ("extras.ditto --lam 1", "fedmto --no-combine --lam 1", None),
     ("extras.fedala --weight-lr 0", "fedavg", "--weight-lr 10"),
-    ("fedmto --weight-lr 0 --score fitted", "fedavg", "--first-weight 0.5"),
+    ("fedmto --first-weight 1 --weight-lr 0 --score combined", "fedavg", "--first-weight 0.5"),
     ("fedper --clients 1", "fedavg --clients 1", None),
 ]
 
@@ -105,7 +106,7 @@ def test_bytes_are_what_the_method_uploads(script, tiny):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--clients 100 --fraction 0 --beta 0.0001",  # one selected; one sample to train on and one to test on
+        "--clients 100 --fraction 0 --beta 0.0001 --pool",  # one selected; one sample to train on and one to test on
         "--clients 10 --batch-size 64 --beta 100000 --validate --eval-every 2",
         "--clients 10 --split pathological --classes-per-client 1 --noise 0.1 --image-size 16 --save-models",
     ],

@@ -1,0 +1,42 @@
+"""FedAvg with fine-tuning: each client keeps the model that it last trained.
+
+w is the server's model, w_i is client i's copy of it, and g is a batch's cross-entropy gradient.
+
+    client   w_i -= lr * g(w_i); it keeps w_i as v_i
+    server   w = the average of the w_i, weighted by training samples
+    scored   v_i
+"""
+
+from argparse import Namespace
+
+from torch import Tensor
+
+import common
+from common import Client, Net, PerClient
+
+
+def client_update(client: Client, net: Net, w: Tensor, v: PerClient, args: Namespace) -> Tensor:
+    w_i = v[client.id] = w.clone()
+    sgd = client.sgd(w_i, args.lr)
+    for x, y in client.batches(args.local_epochs):
+        sgd.step(net.grad(w_i, x, y))
+    return w_i
+
+
+def main(argv: list[str] | None = None) -> common.Outcome:
+    parser = common.make_parser(__doc__, sgd=True)
+    args = parser.parse_args(argv)
+    run = common.Run(__file__, args)
+    net = run.net
+    state = run.state(w=net.initial(), v={})
+
+    for _ in run.rounds():
+        selected = run.select()
+        uploads = run.map(client_update, selected, net, state.w, state.v, args)
+        state.w = common.average(uploads, [client.n for client in selected])
+        run.evaluate(lambda client: state.v.get(client.id, state.w))
+    return run.outcome()
+
+
+if __name__ == "__main__":
+    main()
