@@ -189,7 +189,7 @@ class Run:
         self.options = flags.options_of(args)
         self.options.check_new_clients(len(parts), args.rounds)
         self.new_clients = self.clients[len(parts) - self.options["new_clients"] :]
-        self.own_test = args.split == "given" and data.test is not None
+        self.own_test = data.test is not None and (args.split == "given" or not args.pool)
         shape = list(self.clients[0].x.shape[1:])  # [C, H, W]
         with torch.random.fork_rng(devices=[]):  # the seed alone decides the first weights
             torch.default_generator.manual_seed(args.seed)
@@ -197,6 +197,9 @@ class Run:
 
         self.folder, self.settings = Path(args.out).expanduser(), config.settings_of(args)
         self.config = config.describe(script, args, data, parts, shape)
+        old = self.clients[: len(parts) - len(self.new_clients)]
+        guessed = [int((c._test[1] == c.counts.argmax()).sum()) for c in old]
+        self.config["floor"] = 100 * sum(guessed) / sum(len(c._test[1]) for c in old)
         self._state = argparse.Namespace()
         self._logbook = logbook.Logbook(self.folder, self.config, args, self._state, self.net)
         self._workers = machine.Workers(args.workers, self.net.stop)
@@ -249,7 +252,7 @@ class Run:
             return
         models: dict[Client, Any] = {}
 
-        def score(client: Client) -> tuple[int, int, float]:
+        def score(client: Client) -> tuple[np.ndarray, np.ndarray, float]:
             w, (x, y) = model_of(client), client._test
             z = self.net.features(w, x)
             logits = self.net.logits(w[self.net.head], z)
@@ -257,7 +260,7 @@ class Run:
             if last and self.args.save_models:
                 models[client] = {k: v.cpu() for k, v in self.net.module(w).state_dict().items()}
             loss = F.cross_entropy(logits, y, reduction="sum")
-            return int((guess == y).sum()), len(y), float(loss)
+            return guess.cpu().numpy(), y.cpu().numpy(), float(loss)
 
         scores = self._workers.each(f"round {self.round}: scoring", score, self.clients)
         old = len(self.clients) - len(self.new_clients)
@@ -289,12 +292,16 @@ class Run:
         return Outcome.of(self.metrics, self.config, self.folder)
 
 
-def summarise(scores: Sequence[tuple[int, int, float]]) -> dict[str, Any]:
-    """The metrics, from each client's correct answers, test samples and summed loss."""
-    correct, total, loss = map(np.array, zip(*scores, strict=True))
+def summarise(scores: Sequence[tuple[np.ndarray, np.ndarray, float]]) -> dict[str, Any]:
+    """The metrics, from each client's answers, true labels and summed loss."""
+    guesses, labels, losses = zip(*scores, strict=True)
+    correct = np.array([(guess == y).sum() for guess, y, _ in scores])
+    total, loss = np.array([len(y) for y in labels]), np.array(losses)
+    guess, y = np.concatenate(guesses), np.concatenate(labels)
     each = 100 * correct / total
     return {
         "accuracy": 100 * correct.sum() / total.sum(),
+        "balanced": 100 * np.mean([(guess[y == k] == k).mean() for k in np.unique(y)]),
         "mean": each.mean(),
         "std": each.std(),
         "worst10": np.sort(each)[: math.ceil(len(each) / 10)].mean(),
@@ -309,48 +316,93 @@ def summarise(scores: Sequence[tuple[int, int, float]]) -> dict[str, Any]:
 
 def partition(data: Data, args: argparse.Namespace) -> Parts:
     """For each client's name, the samples that it trains on and those that it is scored on."""
+    n, given = len(data.y), args.split == "given"
+    if given and data.client is None:
+        fail(f"--split given needs data that names its clients, and {args.dataset} does not")
+    test, held = data.test, np.zeros(n, bool)
+    if args.pool and not given:
+        test = None
+    elif not args.pool and test is None:
+        test = fixed_quarter(data)
+    if args.validate and not args.pool and data.validation is not None:
+        held = data.validation
+
+    if given:
+        owner, names = index_labels(data.client)
+    else:
+        owner = owners(data.y, [] if test is None else [test, held], args)
+        names = [str(i) for i in range(args.clients)]
 
     def hold_out(samples: np.ndarray, part: float, client: int, stream: str) -> tuple[Any, Any]:
         places = generator(args.seed, 0, client, stream).permutation(len(samples))
         held = places < max(1, round(part * len(samples)))
         return samples[~held], samples[held]
 
-    owner, names = owners(data, args)
     parts = {}
     by_client = np.split(owner.argsort(kind="stable"), np.bincount(owner).cumsum()[:-1])
     for i, samples in enumerate(by_client):
-        if args.split == "given" and data.test is not None:
-            train, test = samples[data.test[samples] == 0], samples[data.test[samples] == 1]
+        if test is None:
+            train, scored = hold_out(samples, 1 / 4, i, "test")
         else:
-            train, test = hold_out(samples, 1 / 4, i, "test")
-        if args.validate:
-            train, test = hold_out(train, 1 / 5, i, "validate")
-        if not len(train) or not len(test):
+            train, scored = samples[test[samples] == 0], samples[test[samples] == 1]
+        if held[train].any():
+            train, scored = train[~held[train]], train[held[train]]
+        elif args.validate:
+            train, scored = hold_out(train, 1 / 5, i, "validate")
+        if not len(train) or not len(scored):
             kind = "--validate" if args.validate else "test"
-            sizes = f"{len(train)} training and {len(test)} {kind} samples"
+            sizes = f"{len(train)} training and {len(scored)} {kind} samples"
             fail(f"client {names[i]} of {args.dataset} has {sizes}, and needs at least one of each")
-        parts[names[i]] = train, test
+        parts[names[i]] = train, scored
     return parts
 
 
-def owners(data: Data, args: argparse.Namespace) -> tuple[np.ndarray, list[str]]:
-    """Each sample's client, and the clients' names."""
-    rng, n = generator(args.seed, 0, 0, "split"), len(data.y)
-    if args.split == "given":
-        if data.client is None:
-            fail(f"--split given needs data that names its clients, and {args.dataset} does not")
-        return index_labels(data.client)
-    if 2 * args.clients > n:
-        fail(f"--clients {args.clients} is too many for {n} samples: each client needs two")
+def fixed_quarter(data: Data) -> np.ndarray:
+    """A quarter of each named client, evenly over its classes. No flag has a say in it."""
+    site = np.zeros_like(data.y) if data.client is None else index_labels(data.client)[0]
+    order = np.lexsort((generator(0, 0, 0, "quarter").random(len(site)), data.y, site))
+    test = np.zeros(len(site), bool)
+    for own in np.split(order, np.bincount(site).cumsum()[:-1]):
+        size = max(1, round(len(own) / 4))
+        test[own[(2 * np.arange(size) + 1) * len(own) // (2 * size)]] = True
+    return test
+
+
+def owners(y: np.ndarray, aside: list[np.ndarray], args: argparse.Namespace) -> np.ndarray:
+    """Each sample's client. Those set `aside` follow the shares that the others were dealt in."""
+    rng, train = generator(args.seed, 0, 0, "split"), ~sum(aside, np.zeros(len(y), bool))
+    if args.clients > min([train.sum() // 2, *(test.sum() for test in aside[:1])]):
+        fail(f"--clients {args.clients} is too many for {len(y)} samples: each client needs two")
+    owner, labels = np.zeros(len(y), int), np.unique(y[train], return_inverse=True)[1]
     if args.split == "iid":
-        owner = rng.permutation(n) % args.clients
+        owner[train] = rng.permutation(len(labels)) % args.clients
     elif args.split == "pathological":
-        owner = pathological(data.y, args.clients, args.classes_per_client, rng)
-    elif args.split == "dirichlet":
-        owner = dirichlet(data.y, args.clients, args.beta, rng)
+        owner[train] = pathological(labels, args.clients, args.classes_per_client, rng)
     else:  # quantity skew is the same draw, blind to labels
-        owner = dirichlet(np.zeros_like(data.y), args.clients, args.beta, rng)
-    return owner, [str(i) for i in range(args.clients)]
+        skewed = labels if args.split == "dirichlet" else np.zeros_like(labels)
+        owner[train] = dirichlet(skewed, args.clients, args.beta, rng)
+    counts = np.zeros((y.max() + 1, args.clients))
+    np.add.at(counts, (y[train], owner[train]), 1)
+    for side in aside:
+        owner[side] = follow(y[side], counts, rng)
+    return owner
+
+
+def follow(y: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Deal each class in proportion to counts [classes, clients], and leave no client empty."""
+    amounts = shared_out(np.bincount(y, minlength=len(counts)), counts + 1e-9)
+    for client in np.flatnonzero(amounts.sum(0) == 0):
+        spare = amounts * (amounts.sum(0) > 1)
+        if spare.any():  # it takes one sample, of its commonest class that another can spare
+            k = np.where(spare.any(1), counts[:, client], -1).argmax()
+            amounts[k, [spare[k].argmax(), client]] += -1, 1
+    return deal(y, amounts, rng)
+
+
+def shared_out(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[classes, clients]: whole numbers that follow the weights and sum to each class's total."""
+    shares = weights / weights.sum(1, keepdims=True)
+    return np.diff(np.rint(shares.cumsum(1) * totals[:, None]).astype(int), prepend=0)
 
 
 def dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator) -> np.ndarray:

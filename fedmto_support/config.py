@@ -26,8 +26,9 @@ def algorithm_of(script: str) -> str:
     return Path(script).stem
 
 
-def data_fingerprint(data: Data) -> str:
-    columns = [column for column in (data.y, data.client, data.test) if column is not None]
+def data_fingerprint(data: Data, pool: bool) -> str:
+    test = None if pool and data.client is None else data.test
+    columns = [column for column in (data.y, data.client, test) if column is not None]
     return fingerprint(np.ascontiguousarray(data.x), *(index_labels(c)[0] for c in columns))
 
 
@@ -50,7 +51,7 @@ def describe(
         "classes": data.classes,
         "client_names": list(parts),
         "label_counts": [np.bincount(y, minlength=len(data.classes)).tolist() for y in labels],
-        "data_fingerprint": data_fingerprint(data),
+        "data_fingerprint": data_fingerprint(data, args.pool),
         "source_fingerprint": source_fingerprint(script),
         "versions": {
             "python": sys.version.split()[0],

@@ -66,7 +66,7 @@ def header(
     elif split in ("dirichlet", "quantity"):
         split += f", beta {args.beta:g}"
     split += f"; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images"
-    scored = "all samples pooled, then 75% train and 25% test"
+    scored = "each client's own test quarter" if args.pool else "a fixed test quarter"
     if own_test:
         scored = "the data's own test samples"
     if args.validate:
@@ -85,6 +85,7 @@ def header(
     if new:
         joining = f"from round {config['join_round']}" if config.get("join_round") else "never"
         say(f"new     {few(new)}: scored apart, and trained {joining}")
+    say(f"floor   {config['floor']:.2f}, from always answering each client's commonest class")
     say(f"model   {args.model}, {parameters:,} parameters; {machine}")
     say(f"folder  {args.out}")
 
@@ -105,6 +106,4 @@ def round_line(number: int, rounds: int, row: Row, seconds: float, seconds_left:
 
 
 def summary(rows: list[Row]) -> None:
-    best = max(rows, key=lambda row: row["accuracy"])
-    for title, row in ("best ", best), ("final", rows[-1]):
-        say("  ".join([f"{title} round {row['round']:3}", *figures(row)]))
+    say("  ".join([f"final round {rows[-1]['round']:3}", *figures(rows[-1])]))

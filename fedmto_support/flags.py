@@ -40,6 +40,9 @@ def add_data_flags(parser: Parser) -> None:
     add("--noise", type=nonnegative, default=0.0, help="the last client's pixel noise, on 0-1")
     add("--clients", type=count, default=20, help="number of clients, unless the split is given")
     add("--seed", type=whole, default=0, help="decides everything random")
+    add(
+        "--pool", action="store_true", help="deal all samples, then draw each client's test quarter"
+    )
     add("--validate", action="store_true", help="score on a fifth of the training data, not test")
 
 

@@ -15,7 +15,7 @@ from .config import conflict
 from .console import note, warn
 from .errors import blame, fail
 from .flags import was_given
-from .records import FORMAT, Row, read_metrics
+from .records import FORMAT, Row, read_metrics, upgrade
 
 LEFTOVERS = (".lock", ".owner", ".probe", ".draft", ".DS_Store")  # they leave a folder free
 
@@ -68,7 +68,7 @@ class Folder:
             names = os.listdir(self.path) if self.path.exists() else []
             if all(name.startswith(LEFTOVERS) for name in names):
                 return {}
-            old = json.loads((self.path / "config.json").read_bytes())
+            old = upgrade(json.loads((self.path / "config.json").read_bytes()))
             if old.get("format") != FORMAT or "data_fingerprint" not in old:
                 raise ValueError(f"its config.json is not in this release's format {FORMAT}")
             return old

@@ -7,12 +7,20 @@ from typing import Any
 
 from .errors import blame
 
-FORMAT = 1
+FORMAT = 2
 # The settings that a run may change when it continues. The data's fingerprint covers the last.
 MAY_DIFFER = {"rounds", "workers", "device", "out", "name", "save_models"}
 MAY_DIFFER |= {"dataset", "data_dir", "layout", "columns", "pixel_range"}
 BLOWN_UP = 100  # a weight or a mean loss above this; healthy runs stay under 10 and 25
 Row = dict[str, Any]  # a line of metrics.jsonl
+
+
+def upgrade(config: dict[str, Any]) -> dict[str, Any]:
+    """A config of an earlier format, as this one would have it."""
+    if config.get("format") == 1:
+        first = {"first_weight": 1.0} if "weight_epochs" in config else {}
+        return first | config | {"format": FORMAT, "pool": True}
+    return config
 
 
 def blew_up(row: Row) -> bool:

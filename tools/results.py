@@ -13,7 +13,7 @@ from typing import Any
 
 import checkout  # noqa: F401
 from fedmto_support.errors import Refusal, blame, fail
-from fedmto_support.records import FORMAT, MAY_DIFFER, blew_up, read_metrics
+from fedmto_support.records import FORMAT, MAY_DIFFER, blew_up, read_metrics, upgrade
 
 TRADITIONAL = ["FedAvg", "FedProx"]
 RIVALS = ["FedPer", "FedRep", "Per-FedAvg", "pFedMe", "APFL", "FedProto"]
@@ -29,11 +29,11 @@ DATASETS = {
 }
 # Runs share a column only if they agree in their split and in all of these.
 PROTOCOL = "data_fingerprint shape noise clients fraction model batch_size local_epochs".split()
-PROTOCOL += ["rounds", "validate"]
+PROTOCOL += ["rounds", "validate", "pool"]
 NEWER_PROTOCOL = ["new_clients", "join_round"]  # which a folder may lack
 NO_SETTING = {"seed", "format", "versions", "source_fingerprint", "source_changed", "at_default"}
 NO_SETTING |= {"classes", "client_names", "label_counts", "pixels", "stored_shape", "image_size"}
-NO_SETTING |= MAY_DIFFER
+NO_SETTING |= {"floor"} | MAY_DIFFER
 PLAN = "plan.json"  # the rows and seeds that an experiment means to put beside it
 SPELLING = {name.lower().replace("-", ""): name for name in KNOWN}
 
@@ -108,7 +108,7 @@ class Column:
 
 def read_run(folder: Path) -> Result:
     with blame(f"{folder} is not a run that this release reads"):
-        config = json.loads((folder / "config.json").read_bytes())
+        config = upgrade(json.loads((folder / "config.json").read_bytes()))
         if config.get("format") != FORMAT or not config.keys() >= {*PROTOCOL, "name", "seed"}:
             raise ValueError(f"its config.json is not in format {FORMAT}")
     return Result(config, read_metrics(folder), (folder / "diverged.txt").exists(), folder)

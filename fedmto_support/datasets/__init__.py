@@ -82,7 +82,5 @@ def load_data(args: Namespace) -> Data:
     if data.client is not None and args.split == "given":
         args.clients = len(np.unique(data.client))
     elif data.client is not None:
-        note(f"the data's own clients are ignored and its samples pooled: --split is {args.split}")
-    elif data.test is not None:
-        note("the array test is ignored and all samples are pooled, since there is no array client")
+        note(f"the data's own clients are ignored: --split is {args.split}")
     return data

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..console import note
 from ..errors import blame, fail
-from .base import POOLED, Data, check_size, index_labels
+from .base import POOLED, Data, check_size, index_labels, own_sides
 from .pixels import Range, standardise
 
 # The names of a part's images and labels: Keras's, MedMNIST's, and each the other way round.
@@ -29,8 +29,6 @@ def choose(path: Path, keys: list[str]) -> tuple[list[list[str]], dict[str, str]
     extras = {role: spelt[role] for role in optional if role in spelt}
     if unused := sorted(set(keys) - {key for part in parts for key in part} - {*extras.values()}):
         note(f"arrays left out of {path}: {', '.join(unused)}; read are x, y, client and test")
-    if len(parts) > 1:
-        note(f"{', '.join(images for images, _ in parts)} are pooled")
     return parts, extras
 
 
@@ -102,7 +100,11 @@ def load_npz(path: Path, side: int | None = None, pixel_range: Range | None = No
     y, classes = index_labels(np.concatenate(ys))
     if names in arrays:
         classes = named(classes, arrays[names], f"{path}: {names}")
-    return Data(x, y, classes, columns.get("client"), columns.get("test"))
+    sides = [next((w for w in key.lower().split("_") if w in POOLED), "") for key, _ in parts]
+    splits = np.repeat(sides, list(map(len, ys)))
+    if "test" in columns:
+        splits = np.where(columns["test"], "test", "train")
+    return Data(x, y, classes, columns.get("client"), *own_sides(splits.tolist()))
 
 
 def named(classes: list[str], names: np.ndarray, source: str) -> list[str]:

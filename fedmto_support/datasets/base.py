@@ -23,6 +23,7 @@ class Data(NamedTuple):
     classes: list[str]
     client: np.ndarray | None = None  # [N], the data's own client ids
     test: np.ndarray | None = None  # [N], true for the data's own test samples
+    validation: np.ndarray | None = None  # [N], true for its own validation samples
 
 
 def check_size(source: object, values: int, bytes_each: int = 4) -> None:
@@ -38,13 +39,15 @@ def index_labels(labels: Any) -> tuple[np.ndarray, list[str]]:
     return y, [str(name) for name in names]
 
 
-def own_tests(splits: Sequence[str]) -> list[bool]:
-    """Which samples clients are scored on, from the lower-case name of each one's split."""
-    scored = TEST if set(splits) & set(TEST) else VALIDATION
-    if count := sum(split in VALIDATION for split in splits):
-        role = "join the training data" if scored is TEST else "are the test set, which is lacking"
-        note(f"{count:,} validation pictures {role}")
-    return [split in scored for split in splits]
+def own_sides(splits: Sequence[str]) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The data's own test and validation samples, from the name of each sample's split."""
+    test, validation = np.isin(splits, TEST), np.isin(splits, VALIDATION)
+    if validation.any() and not test.any():
+        note(f"{validation.sum():,} validation samples are the test set, which is lacking")
+        test, validation = validation, test
+    if test.all() or not test.any():
+        return None, None
+    return test, validation if validation.any() else None
 
 
 def to_input(images: np.ndarray, side: int | None = None) -> Tensor:

@@ -38,4 +38,5 @@ def load_torchvision(name: str, root: str) -> Data:
             raise ValueError(str(error).strip().rpartition("\n")[2]) from None
     x = np.concatenate([np.asarray(part.data) for part in parts])
     y = np.concatenate([np.asarray(part.targets) for part in parts])
-    return Data(x.reshape(*x.shape[:3], -1), y, list(parts[0].classes))
+    test = np.arange(len(y)) >= len(parts[0])
+    return Data(x.reshape(*x.shape[:3], -1), y, list(parts[0].classes), test=test)

@@ -13,7 +13,7 @@ from PIL import Image
 from ..console import Progress, few, note
 from ..errors import blame, cause_of, fail
 from ..limits import CORES
-from .base import Data, check_size, index_labels, own_tests
+from .base import Data, check_size, index_labels, own_sides
 from .pixels import Range, holds, rescale
 
 SUFFIXES = ".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()
@@ -118,7 +118,4 @@ def load_samples(source: Path, samples: list[Sample], side: int, scale: Range | 
     order = sorted(range(len(x)), key=keys.__getitem__)
     _, labels, clients, splits, _ = zip(*(samples[i] for i in order), strict=True)
     client = np.array(clients) if any(clients) else None
-    test = np.array(own_tests(splits)) if any(clients) and any(splits) else None
-    if client is None and len(set(splits)) > 1:
-        note(f"{', '.join(sorted(set(splits)))} are pooled, since the data names no clients")
-    return Data(x[order], *index_labels(labels), client, test)
+    return Data(x[order], *index_labels(labels), client, *own_sides(splits))

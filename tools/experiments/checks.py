@@ -36,7 +36,7 @@ class Checker:
             probe.split = None
             with redirect_stdout(io.StringIO()):  # the runs' logs have the notes
                 data = common.load_data(probe)
-            found: dict[str, Any] = {"data_fingerprint": config.data_fingerprint(data)}
+            found: dict[str, Any] = {"data_fingerprint": config.data_fingerprint(data, args.pool)}
             found["stored_shape"] = list(data.x.shape[1:])
             self._surveys[key] = {name: (vars(probe) | found)[name] for name in SURVEYED}
         return self._surveys[key]
