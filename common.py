@@ -1,24 +1,23 @@
 """What every script shares, in the order that a reader meets it. It knows no algorithm.
 
+    flags      the protocol's defaults
     Client     one client's data, and its batches
     SGD        a step on a flat vector
     Net        a backbone as functions of one flat vector of parameters
     average    the server's weighted mean
     Run        one experiment: select clients, map an update over them, evaluate, count rounds
-    splits     how the samples are dealt to the clients
+    splits     how the test set is set aside, and the samples are dealt to the clients
     backbones  the networks that --model names
 
-Files, flags and the machine are in fedmto_support/, which no result needs you to read.
+Files and the machine are in fedmto_support/, which no result needs you to read.
 """
 
-import argparse
 import math
-import threading
 import zlib
+from argparse import Namespace
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,20 +25,54 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedmto_support import config, console, flags, logbook, machine, views
-from fedmto_support.datasets import augment
-from fedmto_support.datasets.base import Data, Parts, index_labels, to_input
-from fedmto_support.exports import *  # noqa: F403  the flags' number types, load_data, read_metrics
-from fedmto_support.exports import AMD_AVX512, CORES, Outcome, fail, load_data
+from fedmto_support import config, console, flags, graphs, logbook, machine, views
+from fedmto_support.datasets import augment, encoder
+from fedmto_support.datasets.base import Data, Part, Parts, index_labels, own_sides, to_input
+from fedmto_support.errors import Refusal, fail, memory_guard  # noqa: F401
+from fedmto_support.flags import count, nonnegative, note_unused, positive, share, whole  # noqa: F401
+from fedmto_support.records import Outcome, read_metrics  # noqa: F401
 
 T = TypeVar("T")
 PerClient = dict[int, Tensor]  # what stays on the clients, by client.id, once they have trained
-CHECKPOINT_SECONDS = 30
+Answers = tuple[Tensor, Tensor, Tensor]  # one client's true labels, answers and logits
 
 
 def make_parser(description: str | None, sgd: bool = False) -> flags.Parser:
     """The flags of every script. With `sgd`, also those that act through client.sgd."""
-    return flags.script_parser(description, MODELS, machine.default_device(), sgd)
+    parser = flags.Parser(description)
+    flags.add_data_flags(parser)
+    add_split_flags(parser)
+    add = parser.add_argument_group("training").add_argument
+    add("--rounds", type=count, default=100, help="communication rounds")
+    add("--fraction", type=share, default=1.0, help="share of clients each round, at least one")
+    add("--local-epochs", type=count, default=1, help="passes over a client's data each round")
+    add("--batch-size", type=count, default=10, help="samples per step")
+    add("--lr", type=positive, default=0.005, help="step size of SGD")
+    add("--model", choices=list(MODELS), default="cnn", help="backbone")
+    add("--augment", action="store_true", help="crop and flip training batches")
+    add("--new-clients", type=whole, default=0, help="the last so many wait, and are scored apart")
+    add("--join-round", type=count, help="the round from which new clients train (default: never)")
+    add("--eval-every", type=count, default=1, help="rounds between scores; the last is scored")
+    add("--keep-best", action="store_true", help="let validation samples pick the round")
+    parser.set_defaults(momentum=0.0, weight_decay=0.0, lr_decay=1.0)
+    if sgd:
+        add("--momentum", type=flags.below_one, help="of SGD; it starts afresh each round")
+        add("--weight-decay", type=nonnegative, help="of SGD")
+        add("--lr-decay", type=flags.factor, help="multiplies the step size after each round")
+    flags.add_run_flags(parser, machine.default_device())
+    return parser
+
+
+def add_split_flags(parser: flags.Parser) -> None:
+    add = parser.add_argument_group("split").add_argument
+    add("--split", choices=config.SPLIT_FLAGS, help="(default: given if named, else dirichlet)")
+    add("--clients", type=count, default=20, help="number of clients, unless the data names them")
+    add("--beta", type=positive, default=0.1, help="Dirichlet concentration: smaller is more skew")
+    add("--classes-per-client", type=count, default=2, help="for the pathological split")
+    add("--noise", type=nonnegative, default=0.0, help="the last client's pixel noise, on 0-1")
+    add("--seed", type=whole, default=0, help="decides everything random but the test set")
+    add("--validate", action="store_true", help="score validation samples, and no test sample")
+    add("--pool", action="store_true", help="deal all samples, then draw each client's test set")
 
 
 def generator(seed: int, round: int, client: int, stream: str) -> np.random.Generator:
@@ -50,12 +83,11 @@ def generator(seed: int, round: int, client: int, stream: str) -> np.random.Gene
 class Client:
     """One client's data, on the device. Scripts use the training part: x [n, C, H, W] and y [n]."""
 
-    def __init__(
-        self, run: "Run", id: int, name: str, data: Data, train: np.ndarray, test: np.ndarray
-    ) -> None:
-        self.run, self.id, self.name, self.n = run, id, name, len(train)
-        self.x, self.y = self._tensors(data, train, "training noise")
-        self._test = self._tensors(data, test, "test noise")  # for Run.evaluate alone
+    def __init__(self, run: "Run", id: int, name: str, data: Data, part: Part) -> None:
+        self.run, self.id, self.name, self.n = run, id, name, len(part.train)
+        self.x, self.y = self._tensors(data, part.train, "training noise")
+        self._test = self._tensors(data, part.test, "test noise")  # for Run.evaluate alone
+        self._validation = self._tensors(data, part.validation, "validation noise")  # likewise
         self.counts = self.y.bincount(minlength=len(data.classes))  # training samples per class
 
     def _tensors(self, data: Data, samples: np.ndarray, stream: str) -> tuple[Tensor, Tensor]:
@@ -77,21 +109,20 @@ class Client:
         data, rng = data or (self.x, self.y), self.rng(stream)
         n = len(data[0])
         size = min(self.run.args.batch_size, n)
-        augmented = data[0].ndim == 4 and self.run.options["augment"]  # images, not features
+        augmented = data[0].ndim == 4 and self.run.args.augment  # images, not features
         crop_rng = self.rng(f"{stream} crops")
         for _ in range(epochs):
-            order = torch.from_numpy(rng.permutation(n)).to(self.y.device)
+            order = machine.send(rng.permutation(n), self.y.device)
             crops = augment.draw_crops(data[0], crop_rng) if augmented else None
             for rows in order[: n - n % size].view(-1, size):  # the rest waits for another shuffle
-                self.run.net.check_stop()
+                self.run.net.views.check_stop()
                 x, *rest = (tensor[rows] for tensor in data)
                 yield (x if crops is None else augment.crop(x, crops[rows]), *rest)
 
     def sgd(self, w: Tensor, lr: float) -> "SGD":
         """A fresh optimiser of w, with --momentum, --weight-decay and this round's --lr-decay."""
-        options = self.run.options
-        lr *= options["lr_decay"] ** (self.run.round - 1)
-        return SGD(w, lr, options["momentum"], options["weight_decay"])
+        args = self.run.args
+        return SGD(w, lr * args.lr_decay ** (self.run.round - 1), args.momentum, args.weight_decay)
 
 
 class SGD:
@@ -120,31 +151,32 @@ class Net:
 
     def __init__(self, module: Any, shape: Sequence[int], device: str) -> None:
         views.check_backbone(module, shape)
-        self._views = views.Views(module, device, AMD_AVX512)
+        self.views = views.Views(module, device)
         self.classes, self.width = module.head.weight.shape
-        self.size = sum(self._views.sizes)
+        self.size = sum(self.views.sizes)
         cut = self.size - self.classes * (self.width + 1)  # the head is a matrix, then a bias
         self.body, self.head = slice(0, cut), slice(cut, self.size)
-        self.stop = threading.Event()
+        self._replayed = graphs.Replayed(self._grad)
 
     def initial(self) -> Tensor:
-        return views.flatten(self._views.parameters).detach()
+        return views.flatten(self.views.parameters).detach()
 
     def grad(
         self, w: Tensor, x: Tensor, y: Tensor, *, loss: Callable[..., Tensor] | None = None
     ) -> Tensor:
         """A fresh gradient at w of the mean cross-entropy, or of loss(logits, features, y)."""
-        self.check_stop()
-        module, parameters = self._views.of(w)
+        return self._grad(w, x, y, loss) if loss else self._replayed(w, x, y)
+
+    def _grad(self, w: Tensor, x: Tensor, y: Tensor, loss: Any = None) -> Tensor:
+        module, parameters = self.views.of(w)
         z = module.body(x)  # [batch, width]
         value = loss(module.head(z), z, y) if loss else F.cross_entropy(module.head(z), y)
         return views.flatten(torch.autograd.grad(value, parameters, materialize_grads=True))
 
     @torch.no_grad()
     def features(self, w: Tensor, x: Tensor) -> Tensor:
-        """[len(x), width]: the output of w's body, in pieces that fit a CPU's cache."""
-        pieces = x.split(64 if x.is_cpu else 1024)
-        return torch.cat([self.module(w).body(piece) for piece in pieces])
+        """[len(x), width]: the output of w's body."""
+        return torch.cat([self.module(w).body(piece) for piece in machine.pieces(x)])
 
     def logits(self, h: Tensor, z: Tensor) -> Tensor:
         """[len(z), classes]: the head h on the features z."""
@@ -157,12 +189,7 @@ class Net:
 
     def module(self, w: Tensor) -> Any:
         """This thread's nn.Module, with views of w as its parameters until the next call."""
-        self.check_stop()
-        return self._views.of(w)[0]
-
-    def check_stop(self) -> None:
-        if self.stop.is_set():
-            raise KeyboardInterrupt  # Ctrl-C reaches only the main thread: workers end themselves
+        return self.views.of(w)[0]
 
 
 def average(vectors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
@@ -176,37 +203,41 @@ class Run:
     """The clients, the network and the folder of one experiment, which is named after `script`."""
 
     @machine.on_interrupt("interrupted before training began")
-    @machine.memory_guard()
-    def __init__(self, script: str, args: argparse.Namespace) -> None:
-        self.args, self.algorithm, self.round = args, config.algorithm_of(script), 0
-        flags.settle(args, make_parser(None), self.algorithm, CORES)
-        machine.check_device(args.device)
-        machine.configure_process()
+    @memory_guard()
+    def __init__(self, script: str, args: Namespace) -> None:
+        args = config.settle(script, args)
+        machine.prepare(args.device, flags.was_given(args, "device"))
+        args, data = config.with_data(args)
+        self.args, self.round, parts = args, 0, partition(data, args)
+        inputs = encoder.features_of(data, args) if encoder.is_frozen(args) else data
+        self.clients = [Client(self, i, name, inputs, parts[name]) for i, name in enumerate(parts)]
+        self._old = len(parts) - args.new_clients  # the new clients are the last
 
-        data = load_data(args)
-        parts = partition(data, args)
-        self.clients = [Client(self, i, name, data, *parts[name]) for i, name in enumerate(parts)]
-        self.options = flags.options_of(args)
-        self.options.check_new_clients(len(parts), args.rounds)
-        self.new_clients = self.clients[len(parts) - self.options["new_clients"] :]
-        self.own_test = data.test is not None and (args.split == "given" or not args.pool)
-        shape = list(self.clients[0].x.shape[1:])  # [C, H, W]
+        x, y = self.clients[0].x[: args.batch_size], self.clients[0].y[: args.batch_size]
+        build = encoder.backbone(args.pretrained) if args.finetune else MODELS[args.model]
+        shape = list(x.shape[1:])  # [C, H, W]
         with torch.random.fork_rng(devices=[]):  # the seed alone decides the first weights
             torch.default_generator.manual_seed(args.seed)
-            self.net = Net(MODELS[args.model](shape, len(data.classes)), shape, args.device)
+            module = build(shape, len(data.classes))
+            self.net = Net(module, shape, args.device)
+        if not x.is_cpu:
+            views.check_gradient(self.net, Net(module, shape, "cpu"), x, y)
 
-        self.folder, self.settings = Path(args.out).expanduser(), config.settings_of(args)
-        self.config = config.describe(script, args, data, parts, shape)
-        old = self.clients[: len(parts) - len(self.new_clients)]
-        guessed = [int((c._test[1] == c.counts.argmax()).sum()) for c in old]
-        self.config["floor"] = 100 * sum(guessed) / sum(len(c._test[1]) for c in old)
-        self._state = argparse.Namespace()
-        self._logbook = logbook.Logbook(self.folder, self.config, args, self._state, self.net)
-        self._workers = machine.Workers(args.workers, self.net.stop)
+        described = config.describe(script, args, data, parts, shape) | self._floor()
+        images = [data.names_of(part.test) for part in parts.values()]
+        self._log = logbook.Logbook(args, described, images, (self.net.size, self.net.body.stop))
+        self._workers = machine.Workers(args.workers, args.device, self.net.views.stop)
+        self._state = Namespace()
         self._row: dict[str, Any] = {}  # this round's scores
-        self._bytes = 0  # and its uploads
+        self._scored: logbook.Scored = {}  # and the answers and models behind them
 
-    def state(self, **initial: Any) -> argparse.Namespace:
+    def _floor(self) -> dict[str, Any]:
+        """The score of always answering each client's commonest training class."""
+        hits = [(client._test[1] == client.counts.argmax()).cpu() for client in self.clients]
+        floor = 100 * float(torch.cat(hits[: self._old]).double().mean())
+        return {"floor": floor, "floor_correct": [int(own.sum()) for own in hits]}
+
+    def state(self, **initial: Any) -> Namespace:
         """All that outlasts a round: tensors and numbers, or lists and dicts of them."""
         vars(self._state).update(initial)
         return self._state
@@ -215,9 +246,8 @@ class Run:
         return generator(self.args.seed, self.round, len(self.clients), stream)
 
     def _joined(self) -> int:
-        """How many clients may train in this round. New clients are the last."""
-        waiting = self.round < (self.options["join_round"] or math.inf)
-        return len(self.clients) - (len(self.new_clients) if waiting else 0)
+        """How many clients may train in this round."""
+        return self._old if self.round < (self.args.join_round or math.inf) else len(self.clients)
 
     def select(self) -> list[Client]:
         size = max(1, round(self.args.fraction * self._joined()))
@@ -227,12 +257,10 @@ class Run:
     def map(self, update: Callable[..., T], clients: Sequence[Client], *args: Any) -> list[T]:
         """update(client, *args) for each client, side by side. Returned tensors are uploads."""
         uploads = self._workers.each(f"round {self.round}: training", update, clients, *args)
-        for client, upload in zip(clients, uploads, strict=True):
-            tensors = logbook.tensors_in(upload)
-            if tensors and client.id >= self._joined():
-                fail("--new-clients needs a script that trains only the clients of run.select()")
-            self._bytes += sum(tensor.nbytes for tensor in tensors)
-            self._logbook.watch(tensors)
+        waiting = [u for c, u in zip(clients, uploads, strict=True) if c.id >= self._joined()]
+        if logbook.tensors_in(waiting):
+            fail("--new-clients needs a script that trains only the clients of run.select()")
+        self._log.count(uploads)
         return uploads
 
     def evaluate(
@@ -241,63 +269,67 @@ class Run:
         predict: Callable[[Client, Tensor, Tensor], Tensor] | None = None,
         extra: dict[str, float] | None = None,
         save: dict[str, Tensor] | None = None,
+        name: str = "",
     ) -> None:
         """Score each client on its test data with model_of(client).
 
         predict(client, logits, features) replaces the largest logit, `extra` holds the method's
-        own figures, and --save-models keeps `save` beside the weights.
+        own figures, and --save-models keeps `save` beside the weights. A second score in one round
+        needs a `name`, under which it stands beside the first.
         """
-        last = self.round == self.args.rounds
-        if self.round % self.args.eval_every and not last:
+        args, last = self.args, self.round == self.args.rounds
+        if self.round % args.eval_every and not last:
             return
-        models: dict[Client, Any] = {}
+        if name in self._row.get("also", {}) or (not name and "loss" in self._row):
+            fail(f"round {self.round} is scored twice: to keep both, give the second a name=")
 
-        def score(client: Client) -> tuple[np.ndarray, np.ndarray, float]:
-            w, (x, y) = model_of(client), client._test
+        def answer(client: Client, w: Tensor, x: Tensor, y: Tensor) -> Answers:
             z = self.net.features(w, x)
             logits = self.net.logits(w[self.net.head], z)
-            guess = predict(client, logits, z) if predict else logits.argmax(1)
-            if last and self.args.save_models:
-                models[client] = {k: v.cpu() for k, v in self.net.module(w).state_dict().items()}
-            loss = F.cross_entropy(logits, y, reduction="sum")
-            return guess.cpu().numpy(), y.cpu().numpy(), float(loss)
+            return y, predict(client, logits, z) if predict else logits.argmax(1), logits
+
+        def score(client: Client) -> tuple[Answers, Any, Any]:
+            w, keep = model_of(client), args.save_models and (last or args.keep_best)
+            held = answer(client, w, *client._validation) if args.keep_best else None
+            model = logbook.on_cpu(self.net.module(w).state_dict()) if keep else None
+            return answer(client, w, *client._test), held, model
 
         scores = self._workers.each(f"round {self.round}: scoring", score, self.clients)
-        old = len(self.clients) - len(self.new_clients)
-        self._row = {"round": self.round, **summarise(scores[:old])}
-        if self.new_clients:
-            self._row["new"] = summarise(scores[old:])
+        test, held, models = zip(*scores, strict=True)
+        if name:
+            self._row.setdefault("also", {})[name] = summarise(test[: self._old])
+            return
+        self._row |= summarise(test[: self._old])
+        if args.new_clients:
+            self._row["new"] = summarise(test[self._old :])
+        if args.keep_best:
+            self._row["validation"] = summarise(held[: self._old])
         if extra:
             self._row["extra"] = extra
-        if models and math.isfinite(self._row["loss"]):
-            self._logbook.save_models({c.name: models[c] for c in self.clients}, save or {})
+        self._scored = {"answers": test, "models": models, "save": logbook.on_cpu(save or {})}
 
     def rounds(self) -> Iterator[int]:
         """The rounds still to do, from 1. It restores the state first, and records each round."""
-        new = [client.name for client in self.new_clients]
-        with self._logbook.opened(self.own_test, new) as done, closing(self._workers):
-            self.round = done
-            for number in range(done + 1, self.args.rounds + 1):
-                self.round, self._row, self._bytes = number, {}, 0
+        with self._log.opened() as checkpoint, closing(self._workers):
+            state, self.round = vars(self._state), checkpoint["round"]
+            state.update(checkpoint.pop("state"))
+            for number in range(self.round + 1, self.args.rounds + 1):
+                self.round, self._row = number, {}
                 yield number
-                self.options.refuse_unread()
-                self._logbook.end_round(number, self._row, self._bytes, CHECKPOINT_SECONDS)
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        return self._logbook.rows
+                if self.args.validate and self._log.has_shared_model(self._row, state):
+                    self.evaluate(lambda _: state["w"], name="shared")  # adapting can hide its ruin
+                self._log.end_round(number, self._row, self._scored, state)
 
     def outcome(self) -> Outcome:
-        """The metrics, config and folder, without the data, so that a sweep can keep many."""
-        return Outcome.of(self.metrics, self.config, self.folder)
+        return Outcome(self._log.rows, self._log.config, self._log.folder.path)
 
 
-def summarise(scores: Sequence[tuple[np.ndarray, np.ndarray, float]]) -> dict[str, Any]:
-    """The metrics, from each client's answers, true labels and summed loss."""
-    guesses, labels, losses = zip(*scores, strict=True)
-    correct = np.array([(guess == y).sum() for guess, y, _ in scores])
-    total, loss = np.array([len(y) for y in labels]), np.array(losses)
-    guess, y = np.concatenate(guesses), np.concatenate(labels)
+def summarise(answers: Sequence[Answers]) -> dict[str, Any]:
+    """A row of metrics. `balanced` is the mean recall of the classes that have samples."""
+    total = np.array([len(y) for y, _, _ in answers])
+    losses = torch.stack([F.cross_entropy(logits, y, reduction="sum") for y, _, logits in answers])
+    y, guess = (torch.cat([own[i] for own in answers]).cpu().numpy() for i in (0, 1))
+    correct = np.array([own.sum() for own in np.split(guess == y, total.cumsum()[:-1])])
     each = 100 * correct / total
     return {
         "accuracy": 100 * correct.sum() / total.sum(),
@@ -307,73 +339,74 @@ def summarise(scores: Sequence[tuple[np.ndarray, np.ndarray, float]]) -> dict[st
         "worst10": np.sort(each)[: math.ceil(len(each) / 10)].mean(),
         "correct": correct.tolist(),
         "total": total.tolist(),
-        "loss": loss.sum() / total.sum(),
+        "loss": np.sum(losses.tolist()) / total.sum(),
     }
 
 
 # ------------------------------------------------------------------------------------------- splits
 
 
-def partition(data: Data, args: argparse.Namespace) -> Parts:
-    """For each client's name, the samples that it trains on and those that it is scored on."""
-    n, given = len(data.y), args.split == "given"
-    if given and data.client is None:
-        fail(f"--split given needs data that names its clients, and {args.dataset} does not")
-    test, held = data.test, np.zeros(n, bool)
-    if args.pool and not given:
-        test = None
-    elif not args.pool and test is None:
-        test = fixed_quarter(data)
-    if args.validate and not args.pool and data.validation is not None:
-        held = data.validation
+def partition(data: Data, args: Namespace) -> Parts:
+    """Each client's samples, by its name. Every draw is over groups, by default of one sample."""
+    group = np.arange(len(data.y)) if data.group is None else data.group
+    first, group = np.unique(group, return_inverse=True)  # a group's first sample stands for it
+    site, names = index_labels(np.zeros_like(data.y) if data.client is None else data.client)
+    y, (test, held) = data.y[first], own_sides(data, args)
+    if test is None and not args.pool:
+        test = fixed_quarter(y, site[first])[group]
 
-    if given:
-        owner, names = index_labels(data.client)
-    else:
-        owner = owners(data.y, [] if test is None else [test, held], args)
+    owner = site
+    if args.split != "given":
+        owner = owners(y, [side[first] for side in (test, held) if side is not None], args)[group]
         names = [str(i) for i in range(args.clients)]
 
-    def hold_out(samples: np.ndarray, part: float, client: int, stream: str) -> tuple[Any, Any]:
-        places = generator(args.seed, 0, client, stream).permutation(len(samples))
-        held = places < max(1, round(part * len(samples)))
-        return samples[~held], samples[held]
+    def hold_out(among: np.ndarray, part: float, stream: str) -> np.ndarray:
+        drawn, free = np.zeros(len(first), bool), np.flatnonzero(among[first])
+        for i, own in enumerate(by_value(owner[first[free]])):
+            places = generator(args.seed, 0, i, stream).permutation(len(own))
+            drawn[free[own]] = places < max(1, round(part * len(own)))
+        return drawn[group]
+
+    test = hold_out(np.ones(len(group), bool), 1 / 4, "test") if test is None else test
+    held = np.zeros_like(test) if held is None else held
+    if args.validate or args.keep_best:  # a fifth, of the clients that have none of their own
+        held = held | hold_out(~test & ~np.isin(owner, owner[held]), 1 / 5, "validate")
+    sides = {"training": ~test & ~held, "test": test, "validation": held}
+    if not args.keep_best:
+        del sides["test" if args.validate else "validation"]
 
     parts = {}
-    by_client = np.split(owner.argsort(kind="stable"), np.bincount(owner).cumsum()[:-1])
-    for i, samples in enumerate(by_client):
-        if test is None:
-            train, scored = hold_out(samples, 1 / 4, i, "test")
-        else:
-            train, scored = samples[test[samples] == 0], samples[test[samples] == 1]
-        if held[train].any():
-            train, scored = train[~held[train]], train[held[train]]
-        elif args.validate:
-            train, scored = hold_out(train, 1 / 5, i, "validate")
-        if not len(train) or not len(scored):
-            kind = "--validate" if args.validate else "test"
-            sizes = f"{len(train)} training and {len(scored)} {kind} samples"
-            fail(f"client {names[i]} of {args.dataset} has {sizes}, and needs at least one of each")
-        parts[names[i]] = train, scored
+    for name, own in zip(names, by_value(owner), strict=True):
+        found = {kind: own[side[own]] for kind, side in sides.items()}
+        if not all(map(len, found.values())):
+            sizes = " and ".join(f"{len(samples)} {kind}" for kind, samples in found.items())
+            fail(f"client {name} of {args.dataset} has {sizes} samples, and needs some of each")
+        parts[name] = Part(*found.values())
     return parts
 
 
-def fixed_quarter(data: Data) -> np.ndarray:
-    """A quarter of each named client, evenly over its classes. No flag has a say in it."""
-    site = np.zeros_like(data.y) if data.client is None else index_labels(data.client)[0]
-    order = np.lexsort((generator(0, 0, 0, "quarter").random(len(site)), data.y, site))
-    test = np.zeros(len(site), bool)
-    for own in np.split(order, np.bincount(site).cumsum()[:-1]):
+def by_value(values: np.ndarray) -> list[np.ndarray]:
+    """The places of the 0s, of the 1s, and so on."""
+    return np.split(values.argsort(kind="stable"), np.bincount(values).cumsum()[:-1])
+
+
+def fixed_quarter(y: np.ndarray, site: np.ndarray) -> np.ndarray:
+    """A quarter of each site, evenly over its classes. No flag has a say in it."""
+    order = np.lexsort((generator(0, 0, 0, "quarter").random(len(y)), y))
+    test = np.zeros(len(y), bool)
+    for own in filter(len, by_value(site[order])):
         size = max(1, round(len(own) / 4))
-        test[own[(2 * np.arange(size) + 1) * len(own) // (2 * size)]] = True
+        test[order[own[(2 * np.arange(size) + 1) * len(own) // (2 * size)]]] = True
     return test
 
 
-def owners(y: np.ndarray, aside: list[np.ndarray], args: argparse.Namespace) -> np.ndarray:
+def owners(y: np.ndarray, aside: list[np.ndarray], args: Namespace) -> np.ndarray:
     """Each sample's client. Those set `aside` follow the shares that the others were dealt in."""
     rng, train = generator(args.seed, 0, 0, "split"), ~sum(aside, np.zeros(len(y), bool))
-    if args.clients > min([train.sum() // 2, *(test.sum() for test in aside[:1])]):
-        fail(f"--clients {args.clients} is too many for {len(y)} samples: each client needs two")
-    owner, labels = np.zeros(len(y), int), np.unique(y[train], return_inverse=True)[1]
+    most = min([train.sum() // 2, *(test.sum() for test in aside[:1])])
+    if args.clients > most:
+        fail(f"--clients {args.clients} is too many: {len(y):,} samples or groups allow {most:,}")
+    owner, labels = np.zeros(len(y), int), index_labels(y[train])[0]
     if args.split == "iid":
         owner[train] = rng.permutation(len(labels)) % args.clients
     elif args.split == "pathological":
@@ -390,7 +423,8 @@ def owners(y: np.ndarray, aside: list[np.ndarray], args: argparse.Namespace) -> 
 
 def follow(y: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Deal each class in proportion to counts [classes, clients], and leave no client empty."""
-    amounts = shared_out(np.bincount(y, minlength=len(counts)), counts + 1e-9)
+    weights = counts + 1e-9  # a class that nobody trains on is dealt evenly
+    amounts = shared_out(np.bincount(y, minlength=len(counts)), weights / weights.sum(1)[:, None])
     for client in np.flatnonzero(amounts.sum(0) == 0):
         spare = amounts * (amounts.sum(0) > 1)
         if spare.any():  # it takes one sample, of its commonest class that another can spare
@@ -399,18 +433,15 @@ def follow(y: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.nd
     return deal(y, amounts, rng)
 
 
-def shared_out(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """[classes, clients]: whole numbers that follow the weights and sum to each class's total."""
-    shares = weights / weights.sum(1, keepdims=True)
+def shared_out(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """[classes, clients]: whole numbers that follow the shares and sum to each class's total."""
     return np.diff(np.rint(shares.cumsum(1) * totals[:, None]).astype(int), prepend=0)
 
 
 def dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator) -> np.ndarray:
     """Each class is shared out by one draw from Dirichlet(beta)."""
-    totals = np.bincount(y)[:, None]
-    shares = rng.dirichlet(np.full(clients, beta), len(totals))  # [classes, clients]
-    cuts = np.rint(shares.cumsum(1) * totals).astype(int)
-    owner = deal(y, np.diff(cuts, prepend=0), rng)
+    totals = np.bincount(y)
+    owner = deal(y, shared_out(totals, rng.dirichlet(np.full(clients, beta), len(totals))), rng)
 
     # Small clients are topped up from the largest. Unlike drawing again, that always ends.
     least = max(2, min(40, len(y) // (4 * clients)))
@@ -423,7 +454,7 @@ def dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator
         owner[held[largest][sizes[largest]]] = client
     if len(needy):
         some = f"{len(needy)} of {clients} clients"
-        console.note(f"{some} were topped up to {least} samples from the largest ones")
+        console.note(f"{some} were topped up to {least} samples from the largest")
     return owner
 
 
@@ -501,8 +532,17 @@ def resnet18_gn(shape: Sequence[int], classes: int) -> nn.Module:
     return nn.Sequential(OrderedDict(body=body, head=nn.Linear(512, classes)))
 
 
+def features(shape: Sequence[int], classes: int) -> nn.Module:
+    """For the output of a frozen network: each vector is scaled to mean 0 and variance 1."""
+    size = math.prod(shape)
+    scale = nn.LayerNorm(size, elementwise_affine=False)
+    body = nn.Sequential(nn.Flatten(), scale, nn.Linear(size, 256), nn.ReLU())
+    return nn.Sequential(OrderedDict(body=body, head=nn.Linear(256, classes)))
+
+
 MODELS: dict[str, Callable[[Sequence[int], int], nn.Module]] = {
     "cnn": cnn,
     "small": small,
     "resnet18-gn": resnet18_gn,
+    "features": features,
 }

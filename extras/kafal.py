@@ -25,7 +25,6 @@ from argparse import Namespace
 
 import torch
 import torch.nn.functional as F
-from numpy.random import Generator
 from torch import Tensor
 
 import common
@@ -61,10 +60,9 @@ def pick(
 
 
 def distillation_grad(
-    net: Net, w_i: Tensor, w: Tensor, x: Tensor, weight: Tensor, rng: Generator | Tensor
+    net: Net, w_i: Tensor, w: Tensor, x: Tensor, weight: Tensor, mix: Tensor
 ) -> Tensor:
-    """Each sample is mixed with its neighbour in the batch, by shares that `rng` draws or is."""
-    mix = rng if isinstance(rng, Tensor) else x.new_tensor(rng.beta(2, 2, len(x)))
+    """Each sample is mixed with its neighbour in the batch, by the shares `mix`."""
     x, weight = x.lerp(x.roll(1, 0), mix[:, None, None, None]), weight.lerp(weight.roll(1, 0), mix)
 
     def loss(logits: Tensor, z: Tensor, teacher: Tensor) -> Tensor:  # the KL, less a constant

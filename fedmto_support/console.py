@@ -1,19 +1,22 @@
 """All that a run prints."""
 
+import io
 import os
+import shlex
+import subprocess
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from .records import Row
+from .records import Config, Row, result_of
 
 
 def say(text: str, end: str = "\n") -> None:
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # it may lack a name's letters
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
+        print(text, end=end, flush=True)
     except BrokenPipeError:  # the reader has left, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for Python's last flush
         sys.exit(141)  # as if by SIGPIPE
@@ -27,12 +30,6 @@ def warn(text: str) -> None:
     print(f"warning: {text}", file=sys.stderr)
 
 
-def progress(text: str) -> None:
-    """On a terminal only, where the next line overwrites it."""
-    if sys.stdout.isatty():
-        say(text.ljust(30), end="\r")
-
-
 class Progress:
     """A count that a terminal shows at once, and a log every ten seconds."""
 
@@ -41,62 +38,67 @@ class Progress:
 
     def show(self, done: int) -> None:
         text = f"{self.doing} {done:,}/{self.total:,}"
-        progress(text)
-        if not sys.stdout.isatty() and time.monotonic() - self.logged > 10:
+        if sys.stdout.isatty():
+            say(text.ljust(30), end="\r")
+        elif time.monotonic() - self.logged > 10:
             say(text)
             self.logged = time.monotonic()
 
 
-def few(items: Sequence[str], most: int = 5, separator: str = ", ", counted: bool = True) -> str:
-    more = f" and {len(items) - most:,} more" if counted and len(items) > most else ""
+def few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(items[:most]) + more
 
 
-def header(
-    config: dict[str, Any], args: Namespace, parameters: int, own_test: bool, new: list[str]
-) -> None:
-    def counted(names: list[str], counts: list[int], most: int) -> str:
-        return few([f"{name} ({n:,})" for name, n in zip(names, counts, strict=True)], most)
+def command(words: Sequence[str]) -> str:
+    """Quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def header(config: Config, parameters: int, folder: object) -> None:
+    def counted(names: list[str], counts: list[int]) -> str:
+        return few([f"{name} ({n:,})" for name, n in zip(names, counts, strict=True)])
 
     sizes = [sum(counts) for counts in config["label_counts"]]
     totals = [sum(counts) for counts in zip(*config["label_counts"], strict=True)]
-    split = args.split
-    if split == "pathological":
-        split += f", {args.classes_per_client} classes each"
-    elif split in ("dirichlet", "quantity"):
-        split += f", beta {args.beta:g}"
-    split += f"; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images"
-    scored = "each client's own test quarter" if args.pool else "a fixed test quarter"
-    if own_test:
-        scored = "the data's own test samples"
-    if args.validate:
-        scored += "; scored on a fifth of the training samples"
     data = f"{sum(sizes):,} images, {len(totals)} classes"
-    machine = f"device {args.device}, workers {args.workers}"
     say(f"{config['algorithm']} on {config['dataset']}: {data}")
-    say(f"classes {counted(config['classes'], totals, 5)}")
-    say(
-        "pixels  {}x{}x{}, from {:.3g} to {:.3g} of 0-255".format(
-            *config["shape"], *config["pixels"]
-        )
-    )
-    say(f"split   {split}; {scored}")
-    say(f"clients {counted(config['client_names'], sizes, 5)}")
-    if new:
-        joining = f"from round {config['join_round']}" if config.get("join_round") else "never"
-        say(f"new     {few(new)}: scored apart, and trained {joining}")
+    say(f"classes {counted(config['classes'], totals)}")
+    if config["pixels"]:
+        scale = "from {:.3g} to {:.3g} of 0-255".format(*config["pixels"])
+        say(f"pixels  {'x'.join(map(str, config['shape']))}, {scale}")
+    else:
+        say(f"input   {config['shape'][0]:,} features, from {config['pretrained'] or 'the file'}")
+    if config["groups"]:
+        say(f"groups  {config['groups']}; each stays on one side")
+    split = config["split"]
+    if split == "pathological":
+        split += f", {config['classes_per_client']} classes each"
+    elif split in ("dirichlet", "quantity"):
+        split += f", beta {config['beta']:g}"
+    say(f"split   {split}; {len(sizes)} clients of {min(sizes):,} to {max(sizes):,} images")
+    say(f"clients {counted(config['client_names'], sizes)}")
+    if config["new_clients"]:
+        new = few(config["client_names"][-config["new_clients"] :])
+        joining = f"from round {config['join_round']}" if config["join_round"] else "never"
+        say(f"new     {new}: scored apart, and trained {joining}")
+    say(f"scored  {sum(map(sum, config['test_counts'])):,} images: {config['scored_on']}")
     say(f"floor   {config['floor']:.2f}, from always answering each client's commonest class")
-    say(f"model   {args.model}, {parameters:,} parameters; {machine}")
-    say(f"folder  {args.out}")
+    machine = f"device {config['device']}, workers {config['workers']}"
+    say(f"model   {config['model']}, {parameters:,} parameters; {machine}")
+    say(f"folder  {folder}")
 
 
 def figures(row: Row) -> list[str]:
-    if not row:  # a round that was not scored
-        return []
-    scores = f"accuracy {row['accuracy']:5.2f}  std {row['std']:5.2f}  loss {row['loss']:.3f}"
-    if "new" in row:
-        scores += f"  new {row['new']['accuracy']:5.2f}"
-    return [scores, *(f"{key} {value:.3g}" for key, value in row.get("extra", {}).items())]
+    own = [key for key in ("accuracy", "balanced", "std") if key in row]
+    others: dict[str, Any] = {key: row[key] for key in ("validation", "new") if key in row}
+    others |= row.get("also", {})
+    return [
+        *(f"{key} {row[key]:5.2f}" for key in own),
+        *([f"loss {row['loss']:.3f}"] if own else []),
+        *(f"{name} {scores['accuracy']:5.2f}" for name, scores in others.items()),
+        *(f"{key} {value:.3g}" for key, value in row.get("extra", {}).items()),
+    ]
 
 
 def round_line(number: int, rounds: int, row: Row, seconds: float, seconds_left: float) -> None:
@@ -105,5 +107,15 @@ def round_line(number: int, rounds: int, row: Row, seconds: float, seconds_left:
     say("  ".join([f"round {number:3}/{rounds}", *figures(row), timing]))
 
 
-def summary(rows: list[Row]) -> None:
-    say("  ".join([f"final round {rows[-1]['round']:3}", *figures(rows[-1])]))
+def summary(config: Config, rows: list[Row]) -> None:
+    """The run's result, after a line for each client if the data names them."""
+    row = result_of(rows)
+    if config["split"] == "given":
+        for i, (correct, total) in enumerate(zip(row["correct"][:30], row["total"], strict=False)):
+            counts = zip(config["classes"], config["test_counts"][i], strict=True)
+            absent = few([name for name, n in counts if not n])
+            floor = 100 * config["floor_correct"][i] / total
+            line = f"{100 * correct / total:5.2f} on {total:,} images, floor {floor:5.2f}"
+            say(f"client {config['client_names'][i]}: {line}" + (absent and f"; none of {absent}"))
+    title = "best round by validation" if "validation" in row else "final round"
+    say("  ".join([f"{title} {row['round']:3}", *figures(row)]))

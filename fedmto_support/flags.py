@@ -1,111 +1,115 @@
-"""The flags that all scripts share."""
+"""A parser with one-line errors, its number types, and the flags for files and the machine."""
 
 import argparse
-import os
-import time
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 from .console import note
-from .options import DATA_OPTIONS, OPTIONS, SGD_OPTIONS, TRAINING_OPTIONS, Options
-from .parsing import (
-    Help,
-    Origin,
-    Parser,
-    count,
-    flag_name,
-    nonnegative,
-    positive,
-    share,
-    whole,
-)
+from .errors import fail
 
-SPLITS = ["dirichlet", "pathological", "iid", "quantity", "given"]
+T = TypeVar("T")
+
+
+def flag_type(
+    kind: Callable[[str], T], wanted: str, allowed: Callable[[T], bool]
+) -> Callable[[str], T]:
+    def number(text: str) -> T:
+        if not allowed(kind(text)):  # NaN fails every comparison
+            raise argparse.ArgumentTypeError(f"must be {wanted}, not {text}")
+        return kind(text)
+
+    number.__name__ = kind.__name__  # argparse says "invalid int value"
+    return number
+
+
+count = flag_type(int, "at least 1", lambda value: value >= 1)
+whole = flag_type(int, "from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32)
+positive = flag_type(float, "above 0 and at most 1e12", lambda value: 0 < value <= 1e12)
+nonnegative = flag_type(float, "from 0 to 1e12", lambda value: 0 <= value <= 1e12)
+share = flag_type(float, "from 0 to 1", lambda value: 0 <= value <= 1)
+below_one = flag_type(float, "from 0 to below 1", lambda value: 0 <= value < 1)
+factor = flag_type(float, "above 0 and at most 1", lambda value: 0 < value <= 1)
+finite = flag_type(float, "from -1e12 to 1e12", lambda value: abs(value) <= 1e12)
+
+
+class Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str | None:
+        return action.help if action.default is None else super()._get_help_string(action)
+
+
+class Settings(argparse.Namespace):
+    """Parsed flags. The words that gave them lie in a slot, so that vars() has the values alone."""
+
+    __slots__ = ("_words",)
+    _words: list[str]
+
+
+def updated(args: argparse.Namespace, **changes: Any) -> Settings:
+    """A copy, since settings never change once they are parsed."""
+    if not isinstance(args, Settings):
+        fail('settings must come from common.make_parser("").parse_args([...])')
+    copy = Settings(**vars(args) | changes)
+    copy._words = args._words
+    return copy
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, description: str | None) -> None:
+        super().__init__(description=description, formatter_class=Help, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        fail(message)
+
+    def add_argument(self, *names: Any, **details: Any) -> argparse.Action:
+        try:
+            return super().add_argument(*names, **details)
+        except argparse.ArgumentError:
+            fail(f"{names[0]} is a flag of every script: give this script's own another name")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        settings = namespace or Settings()
+        settings._words = [str(word) for word in (sys.argv[1:] if args is None else args)]
+        return super().parse_known_args(settings._words, settings)
 
 
 def add_data_flags(parser: Parser) -> None:
-    group = parser.add_argument_group("data and split")
-    for key, details in DATA_OPTIONS.items():
-        parser.offer(group, key, details)
-    add = group.add_argument
-    add(
-        "--dataset",
-        default="sample",
-        help="sample, mnist, fashion-mnist, cifar10, cifar100, a folder, a .csv or an .npz",
-    )
-    add("--data-dir", default="data", help="where torchvision keeps and downloads its data sets")
+    add = parser.add_argument_group("data").add_argument
+    sources = "sample, mnist, fashion-mnist, cifar10, cifar100, a folder, a table or an .npz"
+    add("--dataset", default="sample", help=sources)
+    add("--data-dir", default="data", help="where downloads and cached features are kept")
+    add("--layout", help="a folder's levels, as in client/group/class (default: class, or refuse)")
+    add("--columns", help="a table's headers, as in image=file,label=dx (default: image, label...)")
     add("--image-size", type=count, help="side to resize to (default: 32 for picture files)")
-    add("--split", choices=SPLITS, help="(default: given if the data has clients, else dirichlet)")
-    add("--beta", type=positive, default=0.1, help="Dirichlet concentration: smaller is more skew")
-    add("--classes-per-client", type=count, default=2, help="for the pathological split")
-    add("--noise", type=nonnegative, default=0.0, help="the last client's pixel noise, on 0-1")
-    add("--clients", type=count, default=20, help="number of clients, unless the split is given")
-    add("--seed", type=whole, default=0, help="decides everything random")
-    add(
-        "--pool", action="store_true", help="deal all samples, then draw each client's test quarter"
-    )
-    add("--validate", action="store_true", help="score on a fifth of the training data, not test")
+    add_pixel_range(add, "0 1, -1 1 or 0 255, the first that fits")
 
 
-def script_parser(description: str | None, models: Iterable[str], device: str, sgd: bool) -> Parser:
-    parser = Parser(
-        description=description,
-        formatter_class=Help,
-        allow_abbrev=False,
-        conflict_handler="resolve",  # a script may add an option's name after a first parse
-    )
-    add_data_flags(parser)
+def add_pixel_range(add: Callable[..., Any], default: str) -> None:
+    meaning = f"the values of black and white (default: {default})"
+    add("--pixel-range", type=finite, nargs=2, metavar=("LOW", "HIGH"), help=meaning)
 
-    group = parser.add_argument_group("training")
-    for key, details in (TRAINING_OPTIONS | (SGD_OPTIONS if sgd else {})).items():
-        parser.offer(group, key, details)
-    reason = "needs a script that steps with client.sgd and says make_parser(..., sgd=True)"
-    parser.declined = {flag_name(key): reason for key in SGD_OPTIONS}
-    add = group.add_argument
-    add("--fraction", type=share, default=1.0, help="share of clients each round, at least one")
-    add("--rounds", type=count, default=100, help="communication rounds")
-    add("--local-epochs", type=count, default=1, help="passes over a client's data each round")
-    add("--batch-size", type=count, default=10, help="samples per step")
-    add("--lr", type=positive, default=0.005, help="step size of SGD")
-    add("--model", choices=list(models), default="cnn", help="backbone")
+
+def add_run_flags(parser: Parser, device: str) -> None:
+    add = parser.add_argument_group("a pretrained network").add_argument
+    add("--pretrained", help="a timm model's name or folder: train on its features (default: none)")
+    add("--finetune", action="store_true", help="train that network itself")
 
     add = parser.add_argument_group("the run").add_argument
     add("--device", default=device, help="cpu, cuda, cuda:N or mps; cuda if there is one")
     add("--workers", type=count, help="clients at once (default: the usable cores, 1 on a GPU)")
-    add("--eval-every", type=count, default=1, help="rounds between scores; the last is scored")
     add("--out", help="run folder, continued if it holds a run (default: a new one under runs/)")
     add("--name", help="the row that this run fills in a report (default: the script's name)")
-    add("--save-models", action="store_true", help="write each client's last model to models.pt")
-    return parser
+    add("--save-models", action="store_true", help="write each client's model to models.pt")
+    add("--mix-code", action="store_true", help="continue a run that other code began")
+    add("--dry-run", action="store_true", help="print the settings as JSON, and stop")
 
 
-def settle(args: argparse.Namespace, shared: Parser, algorithm: str, cores: int) -> None:
-    """Fill in what the flags left open. `load_data` settles what depends on the data."""
-    for key, default in vars(shared.parse_args([])).items():
-        if key not in OPTIONS:
-            vars(args).setdefault(key, default)  # a Namespace that was made by hand may lack some
-    args.workers = args.workers or (cores if str(args.device).startswith("cpu") else 1)
-    args.name = args.name or algorithm
-    stamp = time.strftime("%Y%m%d-%H%M%S")
-    args.out = args.out or f"runs/{algorithm}-{stamp}-{os.urandom(2).hex()}"
-
-
-def origin(args: argparse.Namespace) -> Origin:
-    """A Namespace that was made by hand has no command line, and the shared defaults."""
-    if hasattr(args, "_origin"):
-        return args._origin
-    return script_parser("", ["cnn"], "cpu", sgd=True).parse_args([])._origin
-
-
-def options_of(args: argparse.Namespace) -> Options:
-    ours = origin(args).options & vars(args).keys()
-    return Options({key: getattr(args, key) for key in ours}, strict=hasattr(args, "_origin"))
+def flag_name(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def was_given(args: argparse.Namespace, key: str) -> bool:
-    if not hasattr(args, "_origin"):
-        default = origin(args).defaults.get(key)
-        return default is not None and getattr(args, key, default) != default
-    return any(word.partition("=")[0] == flag_name(key) for word in args._origin.argv)
+    return any(word.partition("=")[0] == flag_name(key) for word in args._words)
 
 
 def note_unused(args: argparse.Namespace, reason: str, *keys: str) -> None:

@@ -1,25 +1,25 @@
-"""What happens around the rounds: the folder is opened, and each round checked, saved and shown."""
+"""What happens after each round: it is checked, saved and shown."""
 
-import json
 import math
-import shlex
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from . import console
-from .errors import fail
-from .flags import origin
-from .folder import Folder
-from .lock import locked
-from .machine import memory_guard, on_interrupt, warn_of_memory
-from .records import BLOWN_UP, Row
+from .errors import fail, memory_guard
+from .folder import Checkpoint, Folder, predictions
+from .machine import on_interrupt
+from .records import BLOWN_UP, Config, Row, result_of
+
+CHECKPOINT_SECONDS = 30
+Scored = dict[str, Any]  # of one round: each client's answers and model, and the method's tensors
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -30,102 +30,117 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
+def on_cpu(value: Any) -> Any:
+    """A copy that later rounds cannot change."""
+    if isinstance(value, dict):
+        return {key: on_cpu(item) for key, item in value.items()}
+    return value.detach().to("cpu", copy=True)
+
+
 def how_to_continue(args: Namespace) -> str:
-    python = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
-    words = origin(args).argv
-    if words != sys.argv[1:]:  # the flags came from Python, not from the command line
-        return f"interrupted; the same call continues with --out {shlex.quote(str(args.out))}"
-    if args.out not in words:
-        words = [*words, "--out", str(args.out)]
-    return f"interrupted; continue with: {shlex.join([*python, *words])}"
+    if args._words != sys.argv[1:]:  # the flags came from Python, not from the command line
+        return f"interrupted; the same call continues with --out {console.command([args.out])}"
+    out = [] if args.out in args._words else ["--out", args.out]
+    return (
+        f"interrupted; continue with: {console.command([sys.executable, *sys.orig_argv[1:], *out])}"
+    )
 
 
 class Logbook:
+    """`images` names each client's scored samples, and `sizes` are those of a model and a body."""
+
     def __init__(
-        self, path: Path, config: dict[str, Any], args: Namespace, state: Namespace, net: Any
+        self, args: Namespace, config: Config, images: list[list[str]], sizes: tuple[int, int]
     ) -> None:
-        self.folder, self.config, self.args, self.state = Folder(path), config, args, state
-        self.rows: list[Row] = []
-        self._model_sizes = net.size, net.body.stop
-        self._largest, self._warned = 0.0, False
-        self._settings: dict[str, str] = {}  # as the loop began with them
-        self._first = 0  # the rounds that were done before this process began
-        self._began = self._round_began = self._saved = time.perf_counter()
+        self.args, self.config, self.images, self.sizes = args, config, images, sizes
+        self.folder, self.rows = Folder(Path(args.out)), list[Row]()
+        self._best: Scored = {}  # with --keep-best
+        self._sent: list[tuple[int, int]] = []  # the numbers and bytes in this round's uploads
+        self._largest = 0.0  # weight, since the last scored round
+        self._warned = self._append = False
 
     @contextmanager
-    def opened(self, own_test: bool, new: list[str]) -> Iterator[int]:
-        """Hold the folder, with the state restored. It gives the number of rounds done."""
-        self.folder.read_config()  # refuses a stranger's folder before a lock is put in it
-        with on_interrupt(how_to_continue(self.args)), locked(self.folder.path):
-            with memory_guard():
-                self._first, self.rows = self.folder.resume(self.config, self.args, self.state)
-            console.header(self.config, self.args, self._model_sizes[0], own_test, new)
-            if str(self.args.device).startswith("cpu"):
-                images = sum(map(sum, self.config["label_counts"])) * math.prod(
-                    self.config["shape"]
-                )
-                models = self.args.fraction * self.args.clients * self._model_sizes[0]
-                warn_of_memory(4 * (images + models))
+    def opened(self) -> Iterator[Checkpoint]:
+        with on_interrupt(how_to_continue(self.args)), self.folder.locked():
+            self.config, checkpoint, self.rows = self.folder.resume(
+                self.config, bool(self.args.name)
+            )
+            self._best, self._largest = checkpoint.get("best", {}), checkpoint.get("largest", 0.0)
+            console.header(self.config, self.sizes[0], self.folder.path)
+            self._first, self._append = checkpoint["round"], False
             self._began = self._round_began = self._saved = time.perf_counter()
-            self._settings = {key: repr(value) for key, value in vars(self.args).items()}
-            yield self._first
-        console.summary(self.rows)
+            yield checkpoint
+        if self.rows:
+            console.summary(self.config, self.rows)
 
     @memory_guard()
-    def end_round(self, number: int, row: Row, uploaded: int, checkpoint_seconds: float) -> None:
+    def end_round(self, number: int, row: Row, scored: Scored, state: dict[str, Any]) -> None:
         """`row` is empty if the round was not scored."""
-        self._warn_of_changes()
-        self._check(number, row)
-        now, rounds = time.perf_counter(), self.args.rounds
-        seconds = now - self._round_began
-        # The checkpoint takes its space before the line that may finish the run is written, and
-        # its place after. So a full disk never leaves a finished run without its last state.
-        due = number == rounds or now - self._saved >= checkpoint_seconds
-        checkpoint = {"round": number, "state": vars(self.state)}
-        with self.folder.drafted("checkpoint.pt", checkpoint) if due else nullcontext():
-            if row:
-                self.rows.append(row | {"seconds": seconds, "bytes": uploaded})
-                self.folder.append("metrics.jsonl", json.dumps(self.rows[-1]) + "\n")
-        if due:
-            self._saved = time.perf_counter()
+        blown_up = self._check(number, row, tensors_in(state))
+        now, rounds, every = time.perf_counter(), self.args.rounds, self.args.eval_every
+        seconds, files = now - self._round_began, dict[str, Any]()
+        uploaded, self._sent = sum(size for _, size in self._sent), []
+        if row:
+            if not self._append:  # an earlier end was scored only for being the end
+                self.rows = [earlier for earlier in self.rows if earlier["round"] % every == 0]
+            marks = {"blown_up": True} if blown_up else {}
+            self.rows.append(
+                {"round": number, **row, **marks, "seconds": seconds, "bytes": uploaded}
+            )
+            if self.args.keep_best and result_of(self.rows)["round"] != number:
+                scored = self._best
+            if number % every == 0:
+                self._best, self._largest = scored if self.args.keep_best else {}, 0.0
+            if number == rounds and scored:
+                files = self._results(scored)
+        if number == rounds or now - self._saved >= CHECKPOINT_SECONDS:
+            carried = {"best": self._best, "largest": self._largest}
+            files["checkpoint.pt"] = {"round": number, "state": state, **carried}
+        self.folder.record(self.rows if row else [], self._append, files)
+        self._append |= bool(row)
         pace = (now - self._began) / (number - self._first)
         console.round_line(number, rounds, row, seconds, pace * (rounds - number))
         self._round_began = time.perf_counter()
+        self._saved = self._round_began if files else self._saved
 
-    def _warn_of_changes(self) -> None:
-        for key, began in list(self._settings.items()):
-            if repr(getattr(self.args, key, None)) != began:
-                del self._settings[key]  # once is enough
-                console.warn(
-                    f"args.{key} changed inside the loop, which a resumed run would not repeat: "
-                    "keep it in run.state, or compute it from run.round"
-                )
+    def _results(self, scored: Scored) -> dict[str, Any]:
+        files: dict[str, Any] = {
+            "predictions.csv": predictions(self.config, self.images, scored["answers"])
+        }
+        if self.args.save_models:
+            saved = {key: self.config[key] for key in ("model", "shape", "classes", "rounds")}
+            clients = dict(zip(self.config["client_names"], scored["models"], strict=True))
+            files["models.pt"] = saved | on_cpu({"clients": clients, **scored["save"]})
+            files["models.pt"]["pretrained"] = self.args.pretrained
+        return files
 
-    def watch(self, tensors: list[Tensor]) -> None:
+    def count(self, uploads: Any) -> None:
+        tensors = tensors_in(uploads)
+        self._sent += [(tensor.numel(), tensor.nbytes) for tensor in tensors]
+        self._watch(tensors)
+
+    def has_shared_model(self, row: Row, state: dict[str, Any]) -> bool:
+        """Whether whole models came up in this scored round, for a w that has no score yet."""
+        due = "loss" in row and "shared" not in row.get("also", {})
+        whole = any(numbers == self.sizes[0] for numbers, _ in self._sent)
+        return due and whole and getattr(state.get("w"), "shape", None) == self.sizes[:1]
+
+    def _watch(self, tensors: Sequence[Tensor]) -> None:
         """Remember the largest weight of the models among these. Bodies count as models."""
-        for tensor in tensors:
-            if tensor.ndim == 1 and len(tensor) in self._model_sizes:
-                low, high = tensor.aminmax()
-                self._largest = max(self._largest, -float(low), float(high))
+        models = [t for t in tensors if t.ndim == 1 and len(t) and len(t) in self.sizes]
+        if ends := [end.to(self.args.device) for model in models for end in model.aminmax()]:
+            self._largest = max(self._largest, float(torch.stack(ends).abs().max()))
 
-    def _check(self, number: int, row: Row) -> None:
-        tensors, loss = tensors_in(vars(self.state)), row.get("loss", 0)
-        advice = f"try a --lr below {self.args.lr:g}"
-        if not math.isfinite(sum(tensor.sum() for tensor in tensors) + loss):
-            self.folder.write("diverged.txt", f"round {number}\n")
+    def _check(self, number: int, row: Row, state: list[Tensor]) -> bool:
+        """End a run that is no longer finite, and say whether a model has blown up."""
+        loss, advice = row.get("loss", 0), f"try a --lr below {self.args.lr:g}"
+        if not math.isfinite(sum(tensor.sum() for tensor in state) + loss):
+            self.folder.record([], False, {"diverged.txt": f"round {number}\n".encode()})
             fail(f"a model or loss stopped being finite in round {number}: {advice}")
-        self.watch(tensors)
-        if max(self._largest, loss) > BLOWN_UP:
-            if not self._warned:
-                sign = f"loss {loss:.3g}" if loss > BLOWN_UP else f"a weight of {self._largest:.3g}"
-                console.warn(f"a model blew up in round {number}, to {sign}: {advice}")
-                self._warned = True
-            if row:
-                row["blown_up"] = True
-        if row:  # until then, it stands for the rounds that were not scored
-            self._largest = 0
-
-    def save_models(self, models: dict[str, Any], beside: dict[str, Tensor]) -> None:
-        saved = {key: self.config[key] for key in ("model", "shape", "classes", "rounds")}
-        saved["clients"] = models
-        self.folder.write("models.pt", saved | {key: value.cpu() for key, value in beside.items()})
+        self._watch(state)
+        blown_up = max(self._largest, loss) > BLOWN_UP
+        if blown_up and not self._warned:
+            sign = f"loss {loss:.3g}" if loss > BLOWN_UP else f"a weight of {self._largest:.3g}"
+            console.warn(f"a model blew up in round {number}, to {sign}: {advice}")
+            self._warned = True
+        return blown_up

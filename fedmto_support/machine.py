@@ -1,30 +1,56 @@
 """The device, the threads, and interrupts."""
 
 import ctypes
+import math
+import os
+import shutil
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 import torch
 
-from .console import progress, warn
-from .errors import blame, fail, is_out_of_memory
-from .limits import usable_memory
+from .console import Progress, note
+from .errors import blame, fail, memory_guard
 
 T = TypeVar("T")
-MEMORY_ADVICE = "lower --image-size, --clients, --fraction, --workers or --batch-size"
+BUILDS = "pip's torch needs NVIDIA's driver 580 or later, and on Windows has no CUDA"
+BUILDS += ": pytorch.org has other builds"
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """Within the CPU quota of a container or a job, in cgroup v1 or v2."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        group = PurePosixPath(name.lstrip("/"))
+        for level in group, *group.parents:
+            with suppress(OSError, ValueError):  # v2 writes "max" for no limit, and v1 writes -1
+                folder = root / "sys/fs/cgroup" / controllers / level
+                quota, period = map(int, " ".join((folder / f).read_text() for f in files).split())
+                cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+CORES = usable_cores()
 
 
 def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def check_device(device: str) -> None:
-    with blame(f"--device {device} is not available"):
+def prepare(device: str, chosen: bool) -> None:
+    """Check the device, and make every setting that reaches the rest of the process."""
+    if not chosen and not torch.cuda.is_available() and shutil.which("nvidia-smi"):
+        note(f"this machine has NVIDIA's driver, but torch finds no GPU that it can use. {BUILDS}")
+    with blame(f"--device {device} is not available", BUILDS if "cuda" in device else ""):
         try:
             torch.ones(1, device=device).cpu()
         except RuntimeError as error:
@@ -35,51 +61,23 @@ def check_device(device: str) -> None:
                 "pass --device cpu, or install a build for the card from pytorch.org, which for a "
                 "V100, P100 or GTX 10xx is the one for CUDA 12.6"
             )
-
-
-@contextmanager
-def memory_guard() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if is_out_of_memory(error):
-            fail(f"memory ran out: {MEMORY_ADVICE}")
-        raise
-
-
-def warn_of_memory(needed: float) -> None:
-    """Linux may grant memory that it lacks, and later kill the process without a word."""
-    if needed > (usable := usable_memory()):
-        warn(
-            f"the data and a round's models need {needed / 1e9:.1f} GB, and there are "
-            f"{usable / 1e9:.1f}. If the run is killed, {MEMORY_ADVICE}"
-        )
-
-
-class LastWords:
-    """A sys.excepthook, for memory that runs out in a script's own lines, where no guard is."""
-
-    def __init__(self, usual: Callable[..., Any]) -> None:
-        self.usual = usual
-
-    def __call__(self, kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if is_out_of_memory(error):
-            print(f"error: memory ran out: {MEMORY_ADVICE}", file=sys.stderr)
-        else:
-            self.usual(kind, error, traceback)
-
-
-def configure_process() -> None:
-    """Every setting that outlasts a run and reaches the rest of the process."""
     torch.set_num_threads(1)  # a step is too small to share: each core takes a client instead
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
-    if not isinstance(sys.excepthook, LastWords):
-        sys.excepthook = LastWords(sys.excepthook)
     if sys.platform == "linux":
         # Make glibc keep freed memory, or every step faults in its gradient's pages anew.
         ctypes.CDLL(None).mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
         ctypes.CDLL(None).mallopt(-2, 64 << 20)  # M_TOP_PAD
+
+
+def send(array: Any, device: torch.device) -> torch.Tensor:
+    """A copy on the device, for which CUDA's queue need not run empty."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+
+
+def pieces(x: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Of a size that fits a CPU's cache, or whose activations fit a small GPU."""
+    return x.split(64 if x.is_cpu else max(1, 2**24 // x[:1].nbytes))
 
 
 @contextmanager
@@ -104,13 +102,26 @@ def enlist(threads: list[threading.Thread]) -> None:
 class Workers:
     """Threads that take a client each. Setting `stop` makes a busy one give up at its next step."""
 
-    def __init__(self, count: int, stop: threading.Event) -> None:
+    def __init__(self, count: int, device: str, stop: threading.Event) -> None:
         self._count, self._stop = count, stop
+        several = device.startswith("cuda") and count > 1
+        self._streams = [torch.cuda.Stream(device) for _ in range(count * several)]
         self._threads: list[threading.Thread] = []
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ThreadPoolExecutor:  # its threads start with its first jobs
         return ThreadPoolExecutor(self._count, initializer=enlist, initargs=(self._threads,))
+
+    def _in_its_stream(self, job: Callable[..., T], client: Any, *args: Any) -> T:
+        """A client always has the same stream, since memory is reused in a stream's own order."""
+        if not self._streams:
+            return job(client, *args)
+        stream = self._streams[client.id % len(self._streams)]
+        stream.wait_stream(torch.cuda.default_stream(stream.device))
+        with torch.cuda.stream(stream), torch.autograd.set_multithreading_enabled(False):
+            result = job(client, *args)
+        stream.synchronize()
+        return result
 
     @memory_guard()
     def each(
@@ -118,10 +129,14 @@ class Workers:
     ) -> list[T]:
         """job(client, *args) for each client, in the clients' order."""
         largest_first = sorted(clients, key=lambda client: -client.n)  # so that all end together
-        futures = {client: self._pool.submit(job, client, *args) for client in largest_first}
+        futures = {
+            client: self._pool.submit(self._in_its_stream, job, client, *args)
+            for client in largest_first
+        }
+        progress = Progress(doing, len(clients))
         for done, future in enumerate(as_completed(futures.values()), 1):
             future.result()
-            progress(f"{doing} {done}/{len(clients)}")
+            progress.show(done)
         return [futures[client].result() for client in clients]
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import pytest
 from torch import nn
 
 import common
+from fedmto_support.datasets import SAMPLE
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +16,7 @@ def scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def arrays():
     """200 of the sample's images, cropped to 20x20."""
-    with np.load(common.SAMPLE) as sample:
+    with np.load(SAMPLE) as sample:
         return {"x": sample["x"][::15, 4:24, 4:24], "y": np.unique(sample["y"], return_inverse=True)[1][::15]}
 
 

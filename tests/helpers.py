@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 
 import common
+from fedmto_support.datasets import load_data
 
 ROOT = Path(__file__).parent.parent
 # Named, not found, so that a user's own script beside them fails no test.
@@ -33,6 +34,8 @@ def record(command, *flags):
     seen, evaluate = SimpleNamespace(selected=[], states=[], scored=[]), common.Run.evaluate
 
     def spy(run, model_of, *args, **kwargs):
+        if kwargs.get("name"):
+            return evaluate(run, model_of, *args, **kwargs)
         seen.run = run
         seen.selected.append([client.id for client in run.select()])
         seen.states.append(copy.deepcopy(vars(run.state())))
@@ -40,8 +43,8 @@ def record(command, *flags):
         evaluate(run, model_of, *args, **kwargs)
 
     with mock.patch.object(common.Run, "evaluate", spy):
-        launch(command, *flags)
-    seen.metrics = scores(seen.run.folder)
+        _, seen.config, seen.folder = launch(command, *flags)
+    seen.metrics = scores(seen.folder)
     return seen
 
 
@@ -69,7 +72,7 @@ def recipe(page, heading, language="python"):
 
 
 def load(dataset, *flags):
-    return common.load_data(common.make_parser("").parse_args(["--dataset", str(dataset), *flags]))
+    return load_data(common.make_parser("").parse_args(["--dataset", str(dataset), *flags]))
 
 
 def save(path, image, **options):
@@ -78,5 +81,6 @@ def save(path, image, **options):
 
 
 def same(a, b):
-    """Whether two loaded data sets are equal in every field."""
-    return all(np.array_equal(ours, theirs) for ours, theirs in zip(a, b, strict=True))
+    """Whether two loaded data sets are equal in all that a run reads."""
+    fields = "x y classes client test validation group".split()
+    return all(np.array_equal(getattr(a, field), getattr(b, field)) for field in fields)

@@ -11,20 +11,20 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import experiment
 import numpy as np
 import pytest
-import torch
-
-import common
-import experiment
 import report
+import torch
 from experiments import running, spec
 from experiments.checks import Checker
 from experiments.jobs import Maker
 from experiments.searching import Search, Winners
-from helpers import ROOT, launch, load, recipe, save
 from launch import Job
 from markup import as_markdown
+
+import common
+from helpers import ROOT, launch, load, recipe, save
 from results import read_runs
 
 CIFAR = "CIFAR-10 (JPEG copy)"

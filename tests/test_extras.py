@@ -38,7 +38,7 @@ def test_with_unequal_steps_fedavg_misses_the_optimum_and_fednova_comes_closer(m
 
     monkeypatch.setitem(common.MODELS, "blind", blind)
     y = np.repeat([0, 1], [16, 6])
-    np.savez("two.npz", x=np.zeros((22, 1, 1)), y=y, client=y, test=np.isin(np.arange(22), [0, 21]))
+    np.savez("two.npz", x=np.arange(22).reshape(22, 1, 1), y=y, client=y, test=np.isin(np.arange(22), [0, 21]))
     flags = "--dataset two.npz --model blind --batch-size 5 --lr 0.1 --rounds 150 --eval-every 150".split()
     avg, nova = (float(record(s, *flags).scored[-1][0, -2:].softmax(0)[0]) for s in ("fedavg", "extras.fednova"))
     assert abs(avg - 0.75) > 0.1 and abs(nova - 0.75) < 0.02

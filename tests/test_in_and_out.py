@@ -4,13 +4,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import export
 import numpy as np
+import predict
 import pytest
 import torch
 
 import common
-import export
-import predict
 from helpers import ROOT, launch, load, record, same, save, scores
 
 TRAINING = "fedper --model small --rounds 1 --batch-size 32 --device cpu"

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import report
 import torch
 
 import common
 import interface
-import report
 from helpers import ROOT, launch, recipe, scores
 
 RELEASED = ROOT / "tests/released"

@@ -8,13 +8,13 @@ import shutil
 import statistics
 from pathlib import Path
 
-import pytest
-
 import bench
 import claims
 import figures
+import pytest
 import report
 import search
+
 from common import read_metrics
 from helpers import ROOT, launch
 from results import KNOWN, arrange, read_runs

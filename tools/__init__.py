@@ -1,6 +1,13 @@
-"""Installed as fedmto_tools. Its modules import each other by bare name, as when run as files."""
+"""The five commands, and their parts. Installed, this package is fedmto_tools."""
 
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent))
+
+def script() -> None:
+    """An installed script's command. It drops what main returns, which would be its status."""
+    name = Path(sys.argv[0]).stem.removeprefix("fedmto-")
+    extra = f"fedmto_extras.{name}"
+    import_module(extra if find_spec(extra) else name).main()

@@ -1,4 +1,4 @@
-"""Time rounds, scoring included: the scripts, and FedAvg as it is usually written (tools/plain.py).
+"""Time rounds, scoring included: the scripts, and FedAvg as it is usually written.
 
 Contenders take turns, one round in a fresh process each, so that a machine's slow spell hits all of
 them. Flags that are not listed here go to every contender:
@@ -19,18 +19,17 @@ from statistics import median
 
 ROOT = Path(__file__).resolve().parent.parent
 CONTENDERS = "plain fedavg fedprox fedper fedrep fedproto fedmto apfl perfedavg pfedme".split()
-COMMANDS = {name: [f"{name}.py"] for name in CONTENDERS} | {"plain": ["tools/plain.py"]}
-COMMANDS |= {"fitted": ["fedmto.py", "--score", "fitted"]}
-COMMANDS |= {name: [f"extras/{name}.py"] for name in ("local", "ditto", "fedala")}
+SCRIPTS = {name: f"{name}.py" for name in CONTENDERS} | {"plain": "tools/benchmark/plain.py"}
+SCRIPTS |= {name: f"extras/{name}.py" for name in ("local", "finetuned", "ditto", "fedala")}
 ACCURACY_GAP = 3  # points that the plain loop, whose batch order differs, may lie from fedavg
 
 
-def one_more_round(
-    name: str, number: int, flags: list[str], folder: Path, root: Path = ROOT
+def one_more_turn(
+    name: str, rounds: int, flags: list[str], folder: Path, root: Path
 ) -> dict[str, float]:
-    script, *own = COMMANDS[name]
-    command = [sys.executable, str(root / script), *own, *flags]
-    command += ["--rounds", str(number), "--out", str(folder)]
+    """The last of its rounds, so that the others can warm a GPU up."""
+    command = [sys.executable, str(root / SCRIPTS[name]), *flags]
+    command += ["--rounds", str(rounds), "--out", str(folder)]
     env = os.environ | {"PYTHONPATH": str(root)}
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=env) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -54,13 +53,14 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=formatter, allow_abbrev=False
     )
     add = parser.add_argument
-    add("--only", nargs="+", choices=list(COMMANDS), default=CONTENDERS, help="fedavg always runs")
+    add("--only", nargs="+", choices=list(SCRIPTS), default=CONTENDERS, help="fedavg always runs")
     add("--rounds", type=int, default=5, help="rounds to time (default: 5)")
+    add("--warm-up", type=int, default=0, help="rounds before each timed one (default: 0)")
     add("--against", type=Path, help="another checkout, whose scripts take turns with ours")
     args, flags = parser.parse_known_args(argv)
-    if args.rounds < 1:
-        sys.exit("error: --rounds must be at least 1")
-    names = [name for name in COMMANDS if name in [*args.only, "fedavg"]]
+    if args.rounds < 1 or args.warm_up < 0:
+        sys.exit("error: --rounds must be at least 1, and --warm-up at least 0")
+    names = [name for name in SCRIPTS if name in [*args.only, "fedavg"]]
     rows: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     theirs: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     sides = [(rows, ROOT, "")] + ([(theirs, args.against, " there")] if args.against else [])
@@ -68,7 +68,9 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for number in range(1, args.rounds + 1):
             for name, kept, root, mark in turns if number % 2 else reversed(turns):
-                row = one_more_round(name, number, flags, Path(scratch, name + mark), root)
+                row = one_more_turn(
+                    name, number * (1 + args.warm_up), flags, Path(scratch, name + mark), root
+                )
                 kept[name].append(row)
                 print(f"round {number}: {name}{mark} {row['seconds']:.1f} s", file=sys.stderr)
 
@@ -77,7 +79,7 @@ def main(argv: list[str] | None = None) -> None:
         header.append("in the other checkout's rounds")
     table = [header, ["---"] * len(header)]
     for name, own in rows.items():
-        cells = [name, spread([row["seconds"] for row in own], 1), ratio(own, rows["fedavg"])]
+        cells = [name, spread([row["seconds"] for row in own], 2), ratio(own, rows["fedavg"])]
         cells += [f"{own[-1]['accuracy']:.1f}", f"{max(row['peak'] for row in own):.2f}"]
         table.append([*cells, ratio(own, theirs[name])] if args.against else cells)
     print("\n".join(f"| {' | '.join(cells)} |" for cells in table))

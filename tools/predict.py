@@ -1,64 +1,64 @@
 """Print the class of each picture, by one client's model from a run with --save-models."""
 
+import os
+import sys
+from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import torch
-from torch import Tensor
+if not __package__:  # run as a file, which starts again as a module of its checkout
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.exit(import_module("tools.predict").main())
 
-import checkout  # noqa: F401
-import common
-from fedmto_support import console
-from fedmto_support.datasets import pictures
+from fedmto_support import flags
+from fedmto_support.console import say
+from fedmto_support.errors import fail, memory_guard
 from fedmto_support.folder import Folder
+from fedmto_support.records import as_text
+
+from .experiments.scripts import dry_run
+from .predicting import inputs, model
 
 
-def prepared(path: Path, config: dict[str, Any]) -> Tensor:
-    """[1, C, H, W]: stretched to the size at which the data was stored, and then as in training."""
-    with common.blame(f"cannot read the image {path}"):
-        image, _ = pictures.decode(path, config.get("pixel_range"))
-    channels, *size = config["shape"]
-    if "stored_shape" in config:
-        size = config["stored_shape"][:2]
-    elif config["image_size"] and (channels == 1 or config["dataset"].endswith(".npz")):
-        size = [image.height, image.width]  # the run resized arrays whose size it did not record
-    pixels = pictures.resized(image.convert("L") if channels == 1 else image, *size)
-    return common.to_input(pixels.reshape(1, *size, channels), config["image_size"])
-
-
+@memory_guard()
 def main(argv: list[str] | None = None) -> None:
-    parser = common.Parser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("run", type=Path, help="a run folder")
-    parser.add_argument("--client", required=True, help="its name, as the run's header shows it")
-    parser.add_argument("pictures", type=Path, nargs="+", metavar="picture")
-    args = parser.parse_args(argv)
-    path = args.run / "models.pt"
-    if not path.is_file():
-        common.fail(f"there is no {path}: a run writes it at its end, with --save-models")
+    parser = flags.Parser(__doc__)
+    add = parser.add_argument
+    add("run", type=Path, help="a run folder")
+    add("pictures", type=Path, nargs="*", help="picture files, folders of them, or .npz files")
+    add("--client", required=True, help="its name, as the run's header shows it")
+    add("--probabilities", action="store_true", help="add a header, and a column for each class")
+    add("--export", type=Path, metavar="FILE.pt2", help="write the model, to run on torch alone")
+    add("--script", help="your script, if it adds the run's --model to common.MODELS")
+    add("--pretrained", help="the folder of the run's pretrained weights, if it has moved")
+    flags.add_pixel_range(add, "the run's")
+    args = parser.parse_intermixed_args(argv)
+    if not args.pictures and not args.export:
+        fail("name some pictures, or pass --export FILE.pt2")
+    if args.export and (args.export.suffix != ".pt2" or os.path.lexists(args.export)):
+        fail(f"--export {args.export} must end in .pt2 and not exist yet")
+    if not (args.run / "models.pt").is_file():
+        fail(
+            f"there is no {args.run / 'models.pt'}: a run writes it at its end, with --save-models"
+        )
+    if args.script:
+        dry_run([args.script], f"--script {args.script}")
     config = Folder(args.run).read_config()
-    with common.blame(f"{path} is damaged"):
-        saved = torch.load(path, weights_only=True)
-        clients = list(saved["clients"])
-    if args.client not in clients:
-        common.fail(f"--client {args.client} is not one of {console.few(clients, 20)}")
-    if saved["model"] not in common.MODELS:
-        common.fail(f"the run's --model {saved['model']} is not in common.MODELS")
-    if saved["rounds"] != config["rounds"]:
-        console.warn(f"{path} is from round {saved['rounds']}, not {config['rounds']}")
-    module: Any = common.MODELS[saved["model"]](saved["shape"], len(saved["classes"]))
-    with common.blame(f"{path} does not fit --model {saved['model']}"):
-        module.load_state_dict(saved["clients"][args.client])
+    predictor, classes = model.load(args.run, config, args.client, args.pretrained)
 
-    candidates = None  # the classes whose prototypes compete, where the run was scored by them
-    if "prototypes" in saved and config.get("predict") != "head":
-        candidates = saved["candidates"][clients.index(args.client)]
-    inputs = [prepared(picture, config) for picture in args.pictures]
-    for picture, x in zip(args.pictures, inputs, strict=True):
-        z = module.body(x)
-        score = module.head(z)
-        if candidates is not None and candidates.any():
-            score = -torch.cdist(z, saved["prototypes"]).masked_fill(~candidates, torch.inf)
-        console.say(f"{picture}\t{saved['classes'][int(score.argmax())]}")
+    lines = [["image", "predicted", *(f"p_{name}" for name in classes)]] * args.probabilities
+    with redirect_stdout(sys.stderr):  # notes stay out of the table
+        for path in args.pictures:
+            for name, x in inputs.samples(path, predictor, config, args.pixel_range):
+                [k], [p] = (tensor.tolist() for tensor in predictor.answer(x))
+                lines.append(
+                    [name, classes[k], *(f"{value:.7g}" for value in p * args.probabilities)]
+                )
+        if args.export:
+            model.export(predictor, config, classes, args.export)
+            say(f"wrote {args.export}")
+    for line in lines:
+        say("\t".join(as_text(cell.replace("\t", " ").replace("\n", " ")) for cell in line))
 
 
 if __name__ == "__main__":

@@ -1,94 +1,97 @@
-"""Write tables, figures and a scorecard of the paper's claims into a folder of runs."""
+"""Write tables and figures into a folder of runs, or beside an archive of runs."""
 
 import argparse
-import gc
-import importlib.util
+import os
 import re
+import sys
+import tarfile
+import tempfile
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-import checkout  # noqa: F401
-from claims import scorecard
-from fedmto_support.console import few, note, say
-from fedmto_support.errors import blame
-from fedmto_support.parsing import Parser, flag_type
-from markup import as_csv, as_latex, as_markdown
-from results import arrange, read_runs
-from tables import all_tables
+if not __package__:  # run as a file, which starts again as a module of its checkout
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+    sys.exit(import_module("tools.report").main())
 
-INTRO = """# Results
+from fedmto_support import writing
+from fedmto_support.console import say
+from fedmto_support.errors import blame, fail
+from fedmto_support.flags import Parser, flag_type
 
-Written by `tools/report.py`. With several seeds, a cell is the mean ± the standard deviation over
-seeds. Bold marks the best of a column that is wholly run, and all within the seeds' margin of it.
-A best round is picked by the very accuracy that it reports, so it is optimistic.
+from .profiles import _paper_report
+from .reporting import sites
+from .reporting.markup import as_csv, as_latex, as_markdown
+from .reporting.runs import arrange, read_runs
+from .reporting.tables import all_tables
+
+SIGNATURE = "Written by `tools/report.py`."
+INTRO = f"""# Results
+
+{SIGNATURE} With several seeds, a cell is the mean ± the standard deviation over
+seeds, and bold marks the best of a column and all that the seeds cannot tell from it: those within
+the 95% interval of their paired difference. A method at or below the floor is never bold.
 """
-WRITTEN = "tables/files.txt"  # what the last report wrote, so that the next can clear it away
-OURS = (
-    r"(tables/[\w-]+\.(csv|tex)|(figure\d|curves|ablation|labels|clients|splits)-[\w-]*\.(png|pdf))"
-)
+LISTING = "tables/files.txt"  # what the last report wrote, which alone the next may replace
+REMOVABLE = r"(tables/)?[\w-]+\.(csv|tex|png|pdf)"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     percent = flag_type(float, "a percentage above 1", lambda value: 1 < value <= 100)
-    parser.add_argument("--repeats", type=Path, help="a folder with more seeds, for their spread")
     parser.add_argument("--target", type=percent, help="add rounds and upload to this accuracy")
 
 
-def clear_obsolete(folder: Path, written: list[Path]) -> None:
-    """Only files that a report is known to have written are deleted."""
-    names, listing = {path.relative_to(folder).as_posix() for path in written}, folder / WRITTEN
-    before = listing.read_text("utf-8").splitlines() if listing.exists() else []
-    beside = (
-        path.relative_to(folder).as_posix()
-        for path in [*folder.glob("*"), *folder.glob("tables/*")]
-    )
-    strays = []
-    for name in sorted(name for name in beside if re.fullmatch(OURS, name) and name not in names):
-        if name in before:
-            (folder / name).unlink()
-        else:
-            strays.append(name)
-    if strays:
-        note(f"these are not from this report, and may be obsolete: {few(strays)}")
-    listing.write_bytes("".join(f"{name}\n" for name in sorted(names)).encode())
+def replace(folder: Path, files: dict[str, bytes]) -> None:
+    """All of the last report or none of it, and nothing else."""
+    with blame(f"cannot read the last report in {folder}"):
+        index, listing = folder / "tables.md", folder / LISTING
+        ours = index.exists() and SIGNATURE.encode() in index.read_bytes()
+        listed = set(listing.read_text("utf-8").splitlines()) if listing.exists() else set()
+    for name in files:
+        known = ours if name == index.name else name in listed or (ours and not listed)
+        if os.path.lexists(folder / name) and not known:
+            fail(f"{folder / name} is not from a report, and would be overwritten: move it away")
+    files[LISTING] = "".join(f"{name}\n" for name in sorted(files)).encode()
+    writing.write({folder / name: content for name, content in files.items()})
+    with blame(f"cannot clear {folder} of its last report"):
+        for name in listed - files.keys():
+            if re.fullmatch(REMOVABLE, name):
+                (folder / name).unlink(missing_ok=True)
 
 
-def write(folder: Path, repeats: Path | None = None, target: float | None = None) -> None:
-    runs = read_runs(folder)
-    columns = arrange(runs)
-    repeated = arrange(runs + read_runs(repeats)) if repeats else columns
-    tables = all_tables(columns, repeated, target)
-    if claims := scorecard(columns, repeated):
-        tables.append(claims)
-    files = {folder / "tables.md": "\n".join([INTRO, *map(as_markdown, tables)]).encode()}
+def write(runs: Path, folder: Path, target: float | None) -> None:
+    columns = arrange(read_runs(runs))
+    tables, named = all_tables(columns, target), list(filter(sites.described, columns))
+    for i, column in enumerate(named, 1):
+        tables += sites.site_tables(column, f"-{i}" if named[1:] else "")
+    if papers := [column for column in columns if column.paper]:
+        tables += _paper_report.tables(papers)
+    texts = {"tables.md": "\n".join([INTRO, *map(as_markdown, tables)])}
     for table in tables:
-        files[folder / f"tables/{table.name}.csv"] = as_csv(table).encode("utf-8-sig")
-        files[folder / f"tables/{table.name}.tex"] = as_latex(table).encode()
-    with blame(f"cannot write into {folder}"):
-        (folder / "tables").mkdir(exist_ok=True)
-        for path, content in files.items():
-            path.write_bytes(content)
-        say(f"wrote {folder / 'tables.md'}, and CSV and LaTeX in {folder / 'tables'}")
-        drawn = []
-        if importlib.util.find_spec("matplotlib"):
-            from figures import draw_all
+        texts[f"tables/{table.name}.csv"] = "\N{BYTE ORDER MARK}" + as_csv(table)
+        texts[f"tables/{table.name}.tex"] = as_latex(table)
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    drawn = "for figures, pip install matplotlib and run this again"
+    if find_spec("matplotlib"):
+        from .reporting.figures import draw_all
 
-            drawn = draw_all(columns, folder)
-            say(f"wrote, as PNG and PDF, {', '.join(path.stem for path in drawn[::2])}")
-        else:
-            say("for the figures, pip install matplotlib and run this again")
-        clear_obsolete(folder, [*files, *drawn])
+        files |= draw_all(columns, _paper_report.FIGURES)
+        drawn = "the figures are beside it"
+    replace(folder, files)
+    say(f"wrote {folder / 'tables.md'}, and CSV and LaTeX in {folder / 'tables'}; {drawn}")
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = Parser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("folder", type=Path, help="searched for run folders at any depth")
+    parser = Parser(__doc__)
+    parser.add_argument("folder", type=Path, help="searched for runs at any depth; or a .tar.xz")
     add_flags(parser)
     args = parser.parse_args(argv)
-    gc.disable()  # it would search all the metrics again and again, for a third of the time
-    try:
-        write(args.folder, args.repeats, args.target)
-    finally:
-        gc.enable()
+    if not args.folder.is_file():
+        return write(args.folder, args.folder, args.target)
+    with tempfile.TemporaryDirectory() as scratch:
+        with blame(f"cannot unpack {args.folder}"), tarfile.open(args.folder) as archive:
+            archive.extractall(scratch, filter="data")
+        write(Path(scratch), args.folder.parent, args.target)
 
 
 if __name__ == "__main__":

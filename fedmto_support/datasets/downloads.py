@@ -2,6 +2,7 @@
 
 import io
 import sys
+from argparse import Namespace
 from contextlib import redirect_stderr
 from pathlib import Path
 
@@ -18,9 +19,10 @@ TORCHVISION = {
 }
 
 
-def load_torchvision(name: str, root: str) -> Data:
+def load_torchvision(_: Path, args: Namespace) -> Data:
     import torchvision  # here, because importing it takes seconds
 
+    name, root = args.dataset, args.data_dir
     source = getattr(torchvision.datasets, TORCHVISION[name])
     if "cifar" in name:
         place, files = Path(root), [source.filename]

@@ -1,38 +1,35 @@
 """The files below a folder."""
 
 import os
-import unicodedata
+import re
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..console import few, note
+from ..console import note
 from ..errors import blame
-from .pictures import SUFFIXES
 
 File = tuple[str, ...]  # the parts of a path below the root
-JUNK = {"__MACOSX", "@eaDir"}
-
-
-def text(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS stores accents apart from their letters
+JUNK = {"__MACOSX", "@eaDir", "lost+found"}
+SUFFIXES = set(".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
+MASK = "(masks?|seg|segmentation|gt)"
 
 
 def shown(file: File) -> str:
     return "/".join(file)
 
 
+def stem(file: File) -> str:
+    return os.path.splitext(file[-1])[0]
+
+
 def suffix(file: File) -> str:
     return os.path.splitext(file[-1])[1].lower()
 
 
-def is_picture(file: File) -> bool:
-    return suffix(file) in SUFFIXES
-
-
 def list_files(root: Path) -> list[File]:
     """Each folder is read once: under its own name if it has one here, and else under a link's."""
-    files, repeated = list[File](), list[File]()
+    files, repeated, reports = list[File](), list[File](), list[File]()
     seen = set(root.resolve().parents)  # a link to one of these is a loop too
     waiting = deque[File]([()])
     while waiting:
@@ -40,24 +37,39 @@ def list_files(root: Path) -> list[File]:
         path = root.joinpath(*folder)
         if path.resolve() in seen:
             repeated.append(folder)
-            continue
-        seen.add(path.resolve())
-        with blame(f"cannot list {path}"), os.scandir(path) as entries:
-            for entry in sorted(entries, key=lambda entry: entry.name):
-                if entry.name.startswith(".") or entry.name in JUNK:
-                    continue
-                if not os.path.isdir(entry):
-                    files.append((*folder, entry.name))
-                elif entry.is_symlink():
-                    waiting.append((*folder, entry.name))
-                else:
-                    waiting.appendleft((*folder, entry.name))
-    note_left_out("links to folders that are read already", repeated)
+        elif folder and os.path.isfile(path / "tables.md") and os.path.isdir(path / "tables"):
+            reports.append(folder)
+        else:
+            seen.add(path.resolve())
+            with blame(f"cannot list {path}"), os.scandir(path) as entries:
+                for entry in sorted(entries, key=lambda entry: entry.name):
+                    if entry.name.startswith(".") or entry.name in JUNK:
+                        continue
+                    if not os.path.isdir(entry):
+                        files.append((*folder, entry.name))
+                    elif entry.is_symlink():
+                        waiting.append((*folder, entry.name))
+                    else:
+                        waiting.appendleft((*folder, entry.name))
+    note_files("links to folders that are read already", repeated)
+    note_files("folders that hold a report", reports)
     return sorted(files)
 
 
-def note_left_out(what: str, files: Sequence[File]) -> None:
+def pictures_in(files: Sequence[File]) -> tuple[list[File], list[File]]:
+    """The pictures, and apart from them the masks that lie beside theirs, as 7_mask.png does."""
+    found = [file for file in files if suffix(file) in SUFFIXES]
+    stems = {(file[:-1], stem(file)) for file in found}
+    marks = re.compile(rf"[-_. ]{MASK}([-_ ]?\d+)?$|^{MASK}[-_. ]", re.IGNORECASE)
+    pictures, masks = list[File](), list[File]()
+    for file in found:
+        bare, marked = marks.subn("", stem(file))
+        (masks if marked and (file[:-1], bare) in stems else pictures).append(file)
+    return pictures, masks
+
+
+def note_files(what: str, files: Sequence[File]) -> None:
     if files:
         one_per_folder = {file[:-1]: shown(file) for file in reversed(files)}
-        examples = few(sorted(one_per_folder.values()), 3, counted=False)
+        examples = ", ".join(sorted(one_per_folder.values())[:3])
         note(f"{what} are left out: {len(files):,}, such as {examples}")

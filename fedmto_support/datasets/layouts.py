@@ -1,22 +1,22 @@
-"""What each level of a folder tree means: as --layout says, or by the rule in docs/data.md."""
+"""What each level of a folder tree means: as --layout says, or the one thing that it can mean."""
 
-import os
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import NoReturn
 
-from ..console import note
 from ..errors import fail
-from .base import POOLED
-from .files import File, shown, suffix, text
+from .base import SPLITS, TRAIN
+from .files import File, shown
+from .names import spelling_key
 
-ROLES = ("client", "class", "split")
+ROLES = ("client", "class", "split", "group")
 
 
 def parse_layout(layout: str, pictures: list[File]) -> list[str]:
     levels = [level for level in re.split(r"[/\\]", layout) if level]
     if "class" not in levels or any(levels.count(role) > 1 for role in ROLES):
-        fail(f"--layout {layout} must have class once, and client and split at most once")
+        fail(f"--layout {layout} must have class once, and client, group and split at most once")
     if levels == ["class"] and has_split_folders(pictures, 0):
         return ["split", "class"]
     return levels
@@ -24,76 +24,82 @@ def parse_layout(layout: str, pictures: list[File]) -> list[str]:
 
 def split_named(name: str) -> str:
     """The split that a name such as Train or seg_test stands for, or ""."""
-    return next((word for word in re.findall("[a-z]+", name.lower()) if word in POOLED), "")
+    return next((word for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), "")
 
 
 def has_split_folders(pictures: list[File], depth: int) -> bool:
-    return any(len(file) > depth + 2 and file[depth].lower() in POOLED for file in pictures)
+    """Folders of classes that are named as splits. One train beside other folders is a class."""
+    names = {file[depth].lower() for file in pictures if len(file) > depth + 1}
+    parents = {file[depth].lower() for file in pictures if len(file) > depth + 2}
+    return bool(parents & {*SPLITS}) and (len(names) == 1 or bool(names & {*SPLITS} - {*TRAIN}))
 
 
 def guess_layout(root: Path, pictures: list[File]) -> list[str]:
+    """Classes, or splits and then classes, perhaps in a wrapper. Any other tree is refused."""
     depth, nested = 0, [file for file in pictures if len(file) > 1]
     while len({file[depth] for file in nested}) == 1 and not has_split_folders(nested, depth):
-        deeper = [file for file in nested if len(file) > depth + 2]
-        if not deeper:
+        if not (deeper := [file for file in nested if len(file) > depth + 2]):
             break
         depth, nested = depth + 1, deeper
-    if depth:
-        note(f"the classes are looked for in {root.joinpath(*nested[0][:depth])}")
-    return ["*"] * depth + (["split", "class"] if has_split_folders(nested, depth) else ["class"])
+    levels = ["_"] * depth + ["split"] * has_split_folders(nested, depth) + ["class"]
+    classed = [file for file in nested if len(file) > len(levels)]
+    for file in classed:
+        if "split" in levels and file[depth].lower() not in SPLITS:
+            refuse(root, file, depth)
+    if (
+        len({file[len(levels) : -1] for file in classed}) > 1
+    ):  # one name, as in CLASS/images, is safe
+        refuse(root, max(classed, key=len), depth)
+    classes = {file[len(levels) - 1] for file in classed}
+    suspects = {name for name in classes if name.lower() in SPLITS and name.lower() not in TRAIN}
+    if suspects or (classes and all(map(split_named, classes))):
+        refuse(root, next(f for f in classed if f[len(levels) - 1] in (suspects or classes)), depth)
+    return levels
 
 
-def refuse_if_a_table_names(
-    root: Path, files: list[File], pictures: list[File], depth: int
-) -> None:
-    """A table beside the classes may hold the true labels, and the folders only be parcels."""
-    stems = {os.path.splitext(file[-1])[0] for file in pictures}
-    for table in (f for f in files if suffix(f) in (".csv", ".tsv") and len(f) <= depth + 1):
-        path = root.joinpath(*table)
-        cells = set(re.split(r'[,;\t\n"/\\]', path.read_text("utf-8-sig", errors="replace")))
-        named = stems & {
-            name for c in cells for name in (c.strip(), os.path.splitext(c.strip())[0])
-        }
-        if len(named) > len(stems) / 2:
-            fail(
-                f"{path} names the pictures, such as {shown(pictures[0])}: pass it as --dataset, "
-                "or pass --layout class if the folders are the classes"
-            )
+def refuse(root: Path, example: File, depth: int) -> NoReturn:
+    """With the layouts that would fit the example, each with what it takes the folders for."""
+    folders = example[depth:-1]
+    split = next((i for i, name in enumerate(folders) if split_named(name)), None)
+    free = [name for i, name in enumerate(folders) if i != split]
+
+    def layout(*roles: str) -> str:
+        levels = list(roles)
+        if split is not None and split <= len(levels):
+            levels.insert(split, "split")
+        return "/".join(["*"] * depth + levels)
+
+    if not free:
+        as_class = "/".join(["*"] * depth + ["class"])
+        ways = [
+            f"{as_class} if {folders[0]} is a class",
+            "else sort them into classes, or use a table",
+        ]
+    elif len(free) == 1:
+        ways = [f"{layout('class')} if {free[0]} is a class"]
+        ways.append("a split's own name in place of split reads that split alone")
+    else:
+        between = len(free) - 2
+        ways = [
+            f"{layout('client', *['group'] * bool(between), *['*'] * (between - 1), 'class')} if "
+            f"{free[0]} is a site",
+            f"{layout(*['*'] * (1 + between), 'class')} if only {free[-1]} counts",
+            f"{layout('class', 'group')} if {free[1]} is a patient or another group",
+            f"{layout('class', *['*'] * between, free[-1])} for {free[-1]} alone",
+        ]
+    fail(
+        f"--dataset {root} can be read in several ways, as in {shown(example)}: "
+        f"pass --layout {'; '.join(ways)}"
+    )
 
 
-def refuse_if_ambiguous(root: Path, levels: list[str], kept: list[File]) -> None:
-    """`levels` is a guess that ends with the class, and `kept` the pictures that fit it."""
-    depth, above = len(levels) - 1, "".join(f"{level}/" for level in levels[:-1])
-    as_guessed = "class" if levels == ["split", "class"] else f"{above}class"
-    classes = {file[depth] for file in kept}
-    splits = {name for name in classes if name.lower() in POOLED}
-    if len(splits) > 1 or all(map(split_named, classes)):
-        deepest = max(kept, key=len)
-        advice = "sort them into CLASS folders, or pass a table of labels as --dataset"
-        if len(deepest) > depth + 2:
-            advice = f"pass --layout {above}{'*' if 'split' in levels else 'split'}/class"
-        fail(
-            f"--dataset {root} has pictures such as {shown(deepest)}, but {deepest[depth]} names "
-            f"a split: {advice}; if it is a class, pass --layout {as_guessed}"
-        )
-
-    holders = defaultdict(set)  # for each subfolder's name, the classes that have one
-    for folder in {file[depth:-1] for file in kept}:
-        for name in folder[1:]:
-            holders[text(name).casefold()].add(folder[0].casefold())
-    recurring = {name for name, found in holders.items() if len(found) > 1}
-    if len(recurring) > 1:
-        example, level = next(
-            (file, i)
-            for file in kept
-            for i in range(depth + 1, len(file) - 1)
-            if text(file[i]).casefold() in recurring
-        )
-        between = "*/" * (level - depth - 1)
-        inner = "split/class" if split_named(example[level]) and example[level + 2 :] else "class"
-        fail(
-            f"--dataset {root} can be read in two ways, as in {shown(example)}: pass --layout "
-            f"{above}client/{between}{inner} if {example[depth]} is a client; if it is a class, "
-            f"--layout {as_guessed}, or {above}class/{between}{example[level]} for that "
-            "subfolder alone"
-        )
+def parcel_level(levels: list[str], files: list[File]) -> int | None:
+    """The first * that parts a class of one client and split, as patients' folders do."""
+    named = [i for i, level in enumerate(levels) if level in ROLES]
+    for i in (i for i, level in enumerate(levels) if level == "*" and "group" not in levels):
+        folders = defaultdict(set)
+        for file in files:
+            folders[tuple(spelling_key(file[j]) for j in named)].add(file[i])
+        if any(len(names) > 1 for names in folders.values()):
+            return i
+    return None

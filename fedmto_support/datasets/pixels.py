@@ -8,6 +8,7 @@ from ..console import note
 from ..errors import fail
 
 Range = Sequence[float]  # the values of black and of white
+BYTES = (0, 255)
 ROUNDING = 1e-5  # of a scale's span: how far outside it a value may lie
 
 
@@ -25,33 +26,32 @@ def rescale(x: np.ndarray, scale: Range) -> np.ndarray:
     return whole.astype(np.uint8) if np.abs(scaled - whole).max() < 1e-3 else scaled
 
 
-def standardise(x: np.ndarray, given: Range | None, source: str) -> np.ndarray:
-    """The scale is the one given, or else the first of the usual three that holds x."""
+def scale_of(x: np.ndarray, given: Range | None, source: str) -> Range:
+    """The scale that is given, or else the first of the usual three that holds x."""
     low, high = float(x.min()), float(x.max())
     found = f"{source} runs from {low:g} to {high:g}"
     if not np.isfinite([low, high]).all():
         fail(f"{found}: every pixel must be a finite number")
     if given and not holds(given, low, high):
         fail(f"{found}, outside --pixel-range {given[0]:g} {given[1]:g}")
-    usual: list[Range] = [(0, 1), (-1, 1), (0, 255)]
+    usual: list[Range] = [(0, 1), (-1, 1), BYTES]
     scale = given or next((scale for scale in usual if holds(scale, low, high)), None)
-    floats = x.dtype.kind == "f"
-    if not given and scale == (0, 255) and floats and np.abs(x - x.round()).max() > 1e-3:
+    if not given and scale == BYTES and x.dtype.kind == "f" and np.abs(x - x.round()).max() > 1e-3:
         scale = None  # these could as well be a measurement, such as a temperature
     if scale is None:
         fail(f"{found}: pass --pixel-range LOW HIGH with the values of black and white")
+    return tuple(scale)
 
-    if tuple(scale) == (0, 255) and not floats:
+
+def standardise(x: np.ndarray, scale: Range) -> np.ndarray:
+    if scale == BYTES and x.dtype.kind != "f":
         return x.astype(np.uint8, copy=False)
-    note(f"{found}, and is read with {scale[0]:g} as black and {scale[1]:g} as white")
-    if tuple(scale) == (0, 1) and floats:  # these stay floats, as their data fingerprints expect
+    if scale == (0, 1) and x.dtype.kind == "f":  # they stay floats, as stored fingerprints expect
         return x.astype(np.float32).clip(0, 1) * 255
     return rescale(x, scale)
 
 
 def note_if_faint(x: np.ndarray) -> None:
     if float(x.max()) - float(x.min()) < 255 / 8:
-        note(
-            f"the pixels span only {x.min():.3g} to {x.max():.3g} of 0-255, under an eighth. "
-            "--pixel-range stretches them; what is white on a transparent ground is lost"
-        )
+        span = f"{x.min():.3g} to {x.max():.3g} of 0-255"
+        note(f"the pixels span only {span}, under an eighth: --pixel-range stretches them")

@@ -1,107 +1,115 @@
 """Whether a job's folder holds what the job would compute now."""
 
-import copy
 import io
 import sys
+import time
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from functools import cache
+from pathlib import Path
 
-import common
-from fedmto_support import config, console
-from fedmto_support.flags import options_of
+from fedmto_support import config
+from fedmto_support.console import note
+from fedmto_support.errors import Refusal, blame, fail
 from fedmto_support.folder import Folder
-from fedmto_support.records import source_fingerprint
-from results import Result
+from fedmto_support.records import Config, read_metrics, source_fingerprint
 
+from ..reporting.runs import Result
 from .jobs import Job
 
-SURVEYED = ("data_fingerprint", "stored_shape", "image_size", "split", "clients")
+# The flags that decide what is loaded, and the settings that the data decides.
+LOADING = "dataset data_dir image_size layout columns pixel_range pretrained finetune".split()
+LOADING += "split pool validate keep_best clients new_clients model augment noise".split()
+DECIDED = "split", "clients", "pool", "model", "image_size"
 
 
 class Checker:
-    """With `load_data` false it takes a folder's word for the data, and loads none."""
+    """With `look_only` it takes a folder's word for its settings, and moves nothing."""
 
-    def __init__(self, load_data: bool = True) -> None:
-        self.load_data, self._surveys = load_data, dict[str, dict[str, Any]]()
-        self._edited, self._warned = set[str](), set[str]()
+    def __init__(self, out: Path, keep_finished: bool = False, look_only: bool = False) -> None:
+        self.out, self.keep_finished, self.look_only = out, keep_finished, look_only
+        self._surveys, self._source = dict[str, Config](), cache(source_fingerprint)
+        self._aside = (
+            out / ".replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
+        )
 
-    def survey(self, args: Any) -> dict[str, Any]:
-        """What the data settles. Each data set loads once, which also downloads it once."""
-        reading = [options_of(args)[key] for key in ("layout", "columns", "pixel_range")]
-        key = repr([args.dataset, args.data_dir, args.image_size, *reading])
+    def survey(self, args: Namespace) -> Config:
+        """What the data decides. Loading it here also downloads it just once."""
+        key = repr([vars(args)[name] for name in LOADING])
         if key not in self._surveys:
-            console.progress(f"reading {args.dataset}")
-            probe = copy.copy(args)
-            probe.split = None
             with redirect_stdout(io.StringIO()):  # the runs' logs have the notes
-                data = common.load_data(probe)
-            found: dict[str, Any] = {"data_fingerprint": config.data_fingerprint(data, args.pool)}
-            found["stored_shape"] = list(data.x.shape[1:])
-            self._surveys[key] = {name: (vars(probe) | found)[name] for name in SURVEYED}
+                args, data = config.with_data(args)
+            self._surveys[key] = config.identify(data, args) | {k: vars(args)[k] for k in DECIDED}
         return self._surveys[key]
 
     def result(self, job: Job) -> Result | None:
-        """What the folder holds, if anything. A run of something else is refused by name."""
-        old, args = Folder(job.folder).read_config(), job.args
-        data = self.survey(args) if self.load_data else old
-        if not old:
+        if not (old := Folder(job.folder).read_config()):
             return None
-        new = config.settings_of(args) | {"algorithm": config.algorithm_of(job.call[0])}
-        new |= {"data_fingerprint": data["data_fingerprint"], "split": args.split or data["split"]}
-        new["image_size"] = args.image_size or data["image_size"]
-        new["stored_shape"] = data.get("stored_shape", [])  # which an older folder lacks
-        if new["split"] == "given":
-            new["clients"] = data["clients"]
         diverged = (job.folder / "diverged.txt").exists()
-        wanted = old | {"rounds": args.rounds}
-        result = Result(wanted, common.read_metrics(job.folder), diverged, job.folder)
-        difference = config.conflict(old, new, args)
-        if result.reached > args.rounds:
-            difference = difference or f"was run with --rounds {result.reached}, not {args.rounds}"
-        if difference:
-            common.fail(f"{job.folder} {difference}")
-        return result
+        wanted = old | {"rounds": job.args.rounds}
+        return Result(wanted, read_metrics(job.folder), diverged, job.folder)
 
-    def edited(self, job: Job, result: Result) -> bool:
-        then = result.config["source_fingerprint"]
-        return result.config.get("source_changed", False) or then != source_fingerprint(job.call[0])
+    def succeeded(self, job: Job) -> bool:
+        return bool((result := self.result(job)) and result.finished)
 
-    def done(self, job: Job, result: Result | None) -> bool:
-        """A run that diverged would only do so again, unless its source has changed."""
-        if result is None or result.config["name"] != (job.args.name or result.config["algorithm"]):
+    def is_outdated(self, job: Job, result: Result) -> bool:
+        if self.keep_finished and (result.finished or result.diverged):
             return False
-        if result.diverged:
-            return not self.edited(job, result)
-        return result.finished and result.config["save_models"] >= job.args.save_models
+        now = self._source(job.call[0])
+        return result.config.get("source_changed") or result.config["source_fingerprint"] != now
+
+    def difference(self, job: Job, result: Result) -> str:
+        if result.reached > job.args.rounds:
+            return f"was run with --rounds {result.reached}"
+        if self.look_only:
+            return ""
+        new = config.settings_of(*job.call) | {"settings": list(vars(job.args))}
+        new |= self.survey(job.args)
+        names = result.finished and config.renamed(result.config, new)
+        return config.conflict(result.config, new) or names or ""
+
+    def is_done(self, job: Job, result: Result) -> bool:
+        """A run that diverged would only do so again."""
+        models = (job.folder / "models.pt").exists() or not job.args.save_models
+        ended = result.diverged or (result.finished and models)
+        return ended and result.config["name"] == job.args.name
 
     def todo(self, jobs: Sequence[Job]) -> list[Job]:
-        """The jobs that are left. It names every stale folder before anything runs."""
-        left, stale = [], []
+        """The jobs that are left. Runs of other code move aside, and of other settings stop it."""
+        left, outdated, stale = [], [], []
         for job in jobs:
-            if self.load_data:
+            if not self.look_only:
                 self.survey(job.args)  # bad data is no fault of a folder's
             try:
                 result = self.result(job)
-            except common.Refusal as refusal:
+            except Refusal as refusal:
                 stale.append(str(refusal).removeprefix("error: "))
                 continue
-            if not self.done(job, result):
-                left.append(job)
-            if result and self.edited(job, result):
-                self._edited.add(str(job.folder))
+            if result and self.is_outdated(job, result):
+                outdated.append(job)
+            elif result and (difference := self.difference(job, result)):
+                stale.append(f"{job.folder} {difference}")
+            elif result and self.is_done(job, result):
+                continue
+            left.append(job)
         if stale:
             for line in stale[1:]:
                 print(f"stale: {line}", file=sys.stderr)
             those = "that folder" if len(stale) == 1 else f"these {len(stale)} folders"
-            common.fail(f"{stale[0]}: undo the change, delete {those}, or choose another OUT")
+            fail(f"{stale[0]}: undo the change, move {those} away, or choose another OUT")
+        if outdated and not self.look_only:
+            self.move_aside(outdated)
         return left
 
-    def warn_of_edits(self) -> None:
-        """Once for each run that `todo` has met."""
-        if edited := sorted(self._edited - self._warned):
-            self._warned |= set(edited)
-            console.warn(
-                "the source has changed since the runs below, which are kept. To redo "
-                "them, delete their folders or choose another OUT:\n  " + "\n  ".join(edited)
-            )
+    def move_aside(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            place = self._aside / job.folder.relative_to(self.out)
+            with blame(f"cannot move {job.folder} to {place}"):
+                with Folder(job.folder).locked():  # refuses a run that is still going
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                job.folder.rename(place)
+        note(
+            f"the code has changed since {len(jobs)} runs, such as {jobs[0].folder}, so they are "
+            f"redone, and the old ones move to {self._aside}. --keep-finished would keep them"
+        )

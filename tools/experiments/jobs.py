@@ -1,28 +1,23 @@
 """A job is one run of a script, as a list of words that needs no shell."""
 
-import argparse
-import io
 import os
-import runpy
 import shlex
 import sys
+from argparse import Namespace
 from contextlib import redirect_stdout
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 
-import checkout
-import common
+from fedmto_support import writing
+from fedmto_support.datasets import load_data
+from fedmto_support.errors import blame, fail
+from fedmto_support.flags import updated
 
+from .scripts import ROOT, dry_run
 from .spec import Choice, Experiment, Row, Setting
-
-
-class Parsed(BaseException):
-    """Stops a script where its run would begin, and carries what it gave to Run."""
 
 
 @dataclass
@@ -32,41 +27,27 @@ class Job:
     seconds: float = 0  # of one round, roughly
 
     @cached_property
-    def call(self) -> tuple[str, Any]:
-        """The script's name and args, from the script itself: only it knows its defaults."""
-
-        def stop(run: Any, script: str, args: argparse.Namespace) -> None:
-            raise Parsed(script, args)
-
-        script = self.words[1]
-        with (
-            mock.patch.object(common.Run, "__init__", stop),
-            mock.patch.object(sys, "argv", self.words[1:]),
-            mock.patch.object(sys, "path", [str(Path(script).parent), *sys.path]),
-            redirect_stdout(io.StringIO()),
-        ):
-            try:
-                runpy.run_path(script, run_name="__main__")
-            except Parsed as parsed:
-                return parsed.args
-            except Exception as error:
-                common.fail(f"{script}, for {self.folder}: {str(error).removeprefix('error: ')}")
-        common.fail(f"{script} ended without making a common.Run")
+    def call(self) -> tuple[str, Namespace]:
+        return dry_run(self.words[1:], f"{self.words[1]}, for {self.folder}")
 
     @property
-    def args(self) -> Any:
+    def args(self) -> Namespace:
         return self.call[1]
+
+    @property
+    def log(self) -> Path:
+        return Path(f"{self.folder}.log")
 
     @property
     def line(self) -> str:
         """For a POSIX shell."""
-        beside = Path(self.words[1]).parent == checkout.ROOT
+        beside = Path(self.words[1]).parent == ROOT
         return shlex.join(([] if beside else ["env", f"PYTHONPATH={python_path()}"]) + self.words)
 
 
 def python_path() -> str:
     """With it, a script anywhere can import common."""
-    return os.pathsep.join(filter(None, [str(checkout.ROOT), os.environ.get("PYTHONPATH")]))
+    return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
 
 def as_words(choice: Choice) -> list[str]:
@@ -78,54 +59,43 @@ def as_words(choice: Choice) -> list[str]:
     return words
 
 
-@cache
-def partitioned(dataset: str, data_dir: str, partition: Path) -> str:
+def partitioned(args: Namespace, partition: Path) -> str:
     """The path of an .npz, written if need be, that joins a data set to a published partition."""
-    path = Path(data_dir, partition.name)
-    with common.blame(partition), np.load(partition) as file:
+    path = Path(args.data_dir, partition.name)
+    with blame(partition), np.load(partition) as file:
         client, test = file["client"], file["test"]
-    with common.blame(path, "Delete it, and it is made again"):
-        if path.exists():
-            with np.load(path) as file:
-                if np.array_equal(file["client"], client) and np.array_equal(file["test"], test):
-                    return str(path)
-            raise ValueError(f"it is not the partition in {partition}")
+    if path.exists():
+        with blame(path, "Delete it, and it is made again"), np.load(path) as file:
+            if not (np.array_equal(file["client"], client) and np.array_equal(file["test"], test)):
+                raise ValueError(f"it is not the partition in {partition}")
+        return str(path)
     with redirect_stdout(sys.stderr):
-        data = common.load_data(
-            common.make_parser("").parse_args(["--dataset", dataset, "--data-dir", data_dir])
-        )
+        data = load_data(updated(args, pool=True, split="iid"))  # which keeps every sample
     if not len(client) == len(test) == len(data.y):
-        common.fail(f"{partition} is for {len(client)} images, and {dataset} has {len(data.y)}")
-    draft = path.with_name(f".{path.name}")
-    with common.blame(f"cannot write {path}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        x = data.x if data.x.dtype == np.uint8 else data.x / 255
-        np.savez(draft, x=x, y=data.y, classes=data.classes, client=client, test=test)
-        draft.replace(path)
+        fail(f"{partition} is for {len(client)} images, and {args.dataset} has {len(data.y)}")
+    arrays = data._replace(client=client, test=test).as_arrays()
+    writing.write({path: lambda file: np.savez(file, **arrays)})
     return str(path)
 
 
 @dataclass
 class Maker:
-    """An experiment, and where its data is on this machine."""
+    """An experiment, where its data is on this machine, and the command line's flags for runs."""
 
     experiment: Experiment
     data_dir: str
     cifar: str
+    flags: list[str]
+    made: dict[tuple[str, ...], Job] = field(default_factory=dict)
 
     def job(
-        self,
-        row: Row,
-        setting: Setting,
-        seed: int,
-        folder: Path,
-        shared: Choice,
-        own: Choice,
-        last: list[str],
+        self, row: Row, setting: Setting, seed: int, folder: Path, own: Choice, last: list[str]
     ) -> Job:
         """Of two values for a flag, the later wins."""
-        flags = [*self.experiment.flags, *as_words(shared), *setting.flags]
-        flags += [*as_words(own), *row.flags, *last]
+        if searched := row.search.keys() & {word.partition("=")[0] for word in self.flags}:
+            fail(f"{min(searched)} is searched for {row.name}, so the command line cannot fix it")
+        flags = [*self.experiment.flags, *setting.flags, *as_words(own), *row.flags]
+        flags += [*self.flags, *last]
         flags = [part for w in flags for part in w.split("=", w.startswith("--dataset="))]
         for i in range(1, len(flags)):
             if flags[i - 1 : i + 1] == ["--dataset", "cifar10"]:
@@ -134,7 +104,6 @@ class Maker:
         words += [f"--name={row.name}"] if row.name.startswith("-") else ["--name", row.name]
         words += ["--data-dir", self.data_dir, "--workers", "1", *flags]
         if setting.partition:
-            args = Job(words, folder).args
-            words += ["--dataset", partitioned(args.dataset, args.data_dir, setting.partition)]
+            words += ["--dataset", partitioned(Job(words, folder).args, setting.partition)]
         words += ["--seed", str(seed), "--out", str(folder)]
-        return Job(words, folder, row.cost * setting.seconds)
+        return self.made.setdefault(tuple(words), Job(words, folder, row.cost * setting.seconds))

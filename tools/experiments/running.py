@@ -1,46 +1,47 @@
-"""Run jobs side by side, one to a core or GPU."""
+"""Run jobs side by side: one to a core, or several to a GPU."""
 
 import os
 import queue
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 
 import torch
 
-import common
 from fedmto_support.console import say
+from fedmto_support.machine import CORES
 
+from .checks import Checker
 from .jobs import Job, python_path
 
-
-def devices() -> list[str]:
-    """A value of CUDA_VISIBLE_DEVICES for each GPU, or an empty one for each core."""
-    if not torch.cuda.is_available():  # device_count() also counts cards that torch cannot use
-        return [""] * common.CORES
-    gpus = torch.cuda.device_count()
-    every = ",".join(map(str, range(gpus)))
-    return os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")[:gpus]
+PER_GPU = 4  # a small step is bound by the host, so one job leaves a GPU idle
 
 
-def slots(width: int, on_cpu: bool = False) -> list[str]:
-    """The device of each job that runs at once. A width of 0 is one for each device."""
-    each = [""] * common.CORES if on_cpu else devices()
-    return [each[i % len(each)] for i in range(width or len(each))]
+def slots(width: int, on_gpu: bool) -> list[str]:
+    """A value of CUDA_VISIBLE_DEVICES for each job that runs at once. A width of 0 fills them."""
+    if not on_gpu or not torch.cuda.is_available():  # device_count() counts unusable cards too
+        return [""] * (width or CORES)
+    count = torch.cuda.device_count()
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
+    return [gpus[i % count] for i in range(width or max(count, min(CORES, PER_GPU * count)))]
+
+
+def longest_first(jobs: Sequence[Job]) -> list[Job]:
+    return sorted(jobs, key=lambda job: -job.seconds * job.args.rounds)
 
 
 def run_one(job: Job, free: "queue.SimpleQueue[str]") -> str:
     """The job's last line if it failed, and else nothing. Its log lies beside its folder."""
-    device, log = free.get(), Path(f"{job.folder}.log")
+    device = free.get()
     env = {"CUDA_VISIBLE_DEVICES": device, "PYTHONPATH": python_path(), "PYTHONIOENCODING": "utf-8"}
+    words = [*job.words, "--device", job.args.device]  # so that it cannot fall back to the CPU
     try:
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with open(log, "wb") as file:
-            status = subprocess.call(job.words, stdout=file, stderr=file, env=os.environ | env)
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        with open(job.log, "wb") as file:
+            status = subprocess.call(words, stdout=file, stderr=file, env=os.environ | env)
         if status == -9:
             return "a kill, as when memory runs out: lower JOBS"
-        last = log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
+        last = job.log.read_text("utf-8", errors="replace").strip().rpartition("\n")[2]
         return f"status {status}, {last}" if status else ""
     except OSError as error:
         return str(error)
@@ -48,26 +49,36 @@ def run_one(job: Job, free: "queue.SimpleQueue[str]") -> str:
         free.put(device)
 
 
-def announce(title: str, todo: int, total: int, width: int, core_seconds: float) -> None:
-    minutes = core_seconds / 60 / width
-    wait = f"{minutes / 60:.0f} hours" if minutes > 120 else f"{max(1, minutes):.0f} min"
-    estimate = f"; about {wait} on a CPU" if core_seconds else ""
-    say(f"{title}: {todo} of {total} runs to do, {width} at once{estimate}")
+class Runner:
+    def __init__(self, checker: Checker, width: int) -> None:
+        self.checker, self.width, self._shown = checker, width, set[str]()
 
+    def list(self, jobs: Sequence[Job]) -> None:
+        say("\n".join(job.line for job in longest_first(jobs)))
 
-def run_all(jobs: Sequence[Job], devices: list[str]) -> list[Job]:
-    """It returns those that failed. One failure does not stop the others."""
-    free, pool, failed = queue.SimpleQueue[str](), ThreadPoolExecutor(len(devices)), []
-    for device in devices:
-        free.put(device)
-    futures = {pool.submit(run_one, job, free): job for job in jobs}
-    try:
-        for done, future in enumerate(as_completed(futures), 1):
-            outcome = "finished"
-            if future.result():
-                outcome = f"FAILED with {future.result()}"
-                failed.append(futures[future])
-            say(f"{done} done, {len(jobs) - done} left  {futures[future].folder}  {outcome}")
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return failed
+    def run(self, title: str, jobs: Sequence[Job], total: int) -> None:
+        """One failure does not stop the others."""
+        devices = slots(self.width, any(job.args.device.startswith("cuda") for job in jobs))
+        minutes = sum(job.seconds * job.args.rounds for job in jobs) / 60 / len(devices)
+        wait = f"{minutes / 60:.0f} hours" if minutes > 120 else f"{max(1, minutes):.0f} min"
+        estimate = f"; about {wait} on as many CPU cores" if minutes else ""
+        say(f"{title}: {len(jobs)} of {total} runs to do, {len(devices)} at once{estimate}")
+        free, pool = queue.SimpleQueue[str](), ThreadPoolExecutor(len(devices))
+        for device in devices:
+            free.put(device)
+        futures = {pool.submit(run_one, job, free): job for job in longest_first(jobs)}
+        try:
+            for done, future in enumerate(as_completed(futures), 1):
+                outcome = f"FAILED with {future.result()}" if future.result() else "finished"
+                say(f"{done} done, {len(jobs) - done} left  {futures[future].folder}  {outcome}")
+                self.show_notes([futures[future]])
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def show_notes(self, jobs: Sequence[Job]) -> None:
+        """Each distinct note and warning in these jobs' logs, once."""
+        for job in (job for job in jobs if job.log.exists()):
+            for line in job.log.read_text("utf-8", errors="replace").splitlines():
+                if line.startswith(("note: ", "warning: ")) and line not in self._shown:
+                    self._shown.add(line)
+                    say(f"{line} (first in {job.folder})")

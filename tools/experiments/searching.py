@@ -8,56 +8,35 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import common
-from markup import Table, as_markdown
-from results import Result
+from fedmto_support import writing
+from fedmto_support.console import note, say
+from fedmto_support.errors import blame, fail
 
+from ..reporting.markup import Table, as_markdown
+from ..reporting.runs import Result
 from .checks import Checker
 from .jobs import Job, Maker
 from .spec import Choice, Row, Setting
 
-OUT = -math.inf  # the score of a value that blew up
+RUINED = 2  # a shared model's loss, in that of answering every class alike
 CAPTION = "Validation accuracy in the best round, %"
 
 
-def score_of(runs: Sequence[Result]) -> float:
+def fault_of(runs: Sequence[Result]) -> str:
+    """Why these runs rule a value out, or ""."""
     if any(run.diverged or run.blown_up for run in runs):
-        return OUT
-    return fmean(run.best["accuracy"] for run in runs)
+        return "blew up"
+    for run in runs:
+        shared = run.metrics[-1].get("also", {}).get("shared", {"loss": 0})
+        if not shared["loss"] < RUINED * math.log(len(run.config["classes"])):
+            return "ruined the shared model"
+    return ""
 
 
 def protocol(job: Job) -> Choice:
     """A step size that wins for one network or batch size says little about another."""
-    return {"--model": job.args.model, "--batch-size": job.args.batch_size}
-
-
-@dataclass
-class Winners:
-    shared: Choice = field(default_factory=dict)
-    rows: dict[str, Choice] = field(default_factory=dict)
-    made_for: dict[str, Choice] = field(default_factory=dict)  # by row; "" is for the shared
-
-    @classmethod
-    def read(cls, path: Path, rows: list[Row]) -> "Winners":
-        with common.blame(path, "WINNERS must name the search.json of a finished search"):
-            winners = cls(**json.loads(path.read_bytes()))
-        for row in rows:
-            found = winners.rows.get(row.name, {})
-            for flag, values in row.search.items():
-                if flag not in found or found[flag] not in values:
-                    common.fail(f"{path} did not search these values of {flag} for {row.name}")
-        return winners
-
-    def of(self, row: Row) -> Choice:
-        return self.rows.get(row.like or row.name, {})
-
-    def check(self, row: Row, job: Job) -> None:
-        for key in {"", row.like or row.name} & self.made_for.keys():
-            if not self.made_for[key].items() <= protocol(job).items():
-                common.fail(
-                    f"{job.folder} has {shown(protocol(job))}, and the search was made for "
-                    f"{shown(self.made_for[key])}: search again, in an experiment of its own"
-                )
+    network = job.args.pretrained or job.args.model
+    return {"--model": network, "--batch-size": job.args.batch_size}
 
 
 def shown(choice: Choice) -> str:
@@ -65,87 +44,112 @@ def shown(choice: Choice) -> str:
     return " ".join(f"{k} {words[v] if isinstance(v, bool) else v}" for k, v in choice.items())
 
 
+@dataclass
+class Winners:
+    rows: dict[str, Choice] = field(default_factory=dict)
+    made_for: dict[str, Choice] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path | None, rows: list[Row]) -> "Winners":
+        """Those of a finished search, but for rows that now try other flags or values."""
+        if path is None:
+            return cls()
+        with blame(path, "WINNERS must name the search.json of a finished search"):
+            found = json.loads(path.read_bytes())
+            if found.get("shared"):
+                fail(
+                    f"{path} has shared winners: move {shown(found['shared'])} from there to FLAGS"
+                )
+            winners = cls(found["rows"], found["made_for"])
+        for row in rows:
+            won = winners.rows.get(row.name, {})
+            if any(flag not in won or won[flag] not in tried for flag, tried in row.search.items()):
+                winners.rows.pop(row.name, None)
+                winners.made_for.pop(row.name, None)
+        return winners
+
+    def of(self, row: Row) -> Choice:
+        return self.rows.get(row.like or row.name, {})
+
+    def check(self, row: Row, job: Job) -> None:
+        made_for = self.made_for.get(row.like or row.name, {})
+        if not made_for.items() <= protocol(job).items():
+            fail(
+                f"{job.folder} has {shown(protocol(job))}, and the search was made for "
+                f"{shown(made_for)}: pass --search, or search in an experiment of its own"
+            )
+
+
 class Search:
     """It goes as far as the finished runs allow. `waiting` then holds what it needs next."""
 
-    def __init__(self, maker: Maker, checker: Checker, folder: Path, seeds: list[int]) -> None:
-        self.maker, self.checker, self.folder, self.seeds = maker, checker, folder, seeds
-        self.plan, settings = maker.experiment.search, maker.experiment.settings
-        self.on = [s for s in settings if s.name in self.plan.on] or settings[:1]
-        probed = [s for s in settings if s.name in self.plan.probes] or settings
-        self.probed = [s for s in probed if s not in self.on and self.plan.probe_rounds]
+    def __init__(self, maker: Maker, known: Winners, checker: Checker, folder: Path) -> None:
+        self.maker, self.checker, self.folder = maker, checker, folder
+        self.plan, self.seed = maker.experiment.search, maker.experiment.seeds[0]
         self.jobs, self.waiting = dict[Path, Job](), dict[Path, Job]()
-        self.winners = Winners()
+        self.winners, self.edges = Winners(dict(known.rows), dict(known.made_for)), list[str]()
         self.table = Table("search", CAPTION, [["", "flags", "accuracy", "note"]], set())
+        for row in maker.experiment.rows:
+            if row.search and row.name not in known.rows:
+                self.winners.rows[row.name] = self.tune(row)
 
-        rows = maker.experiment.rows
-        if self.plan.shared:
-            judges = [row for row in rows if row.name in self.plan.judges]
-            self.winners.shared = self.tune(judges, self.plan.shared, shared=True)
-        if not self.waiting:
-            for row in rows:
-                if row.search:
-                    self.winners.rows[row.name] = self.tune([row], row.search, shared=False)
-
-    def runs(self, rows: list[Row], choice: Choice, shared: bool, setting: Setting) -> list[Result]:
-        """One for each row and seed, or none while any is lacking."""
-        last, folder, seeds = [*self.plan.flags, "--validate"], self.folder, self.seeds
-        if setting not in self.on:
-            last += ["--rounds", str(self.plan.probe_rounds)]
-            folder, seeds = folder / "probes" / setting.name, seeds[:1]
-        elif len(self.on) > 1:
-            folder /= setting.name
-        values = "".join(f"{flag}-{value}" for flag, value in choice.items()).replace("/", "_")
-        choices = (choice, {}) if shared else (self.winners.shared, choice)
-        jobs = []
-        for row, seed in ((row, seed) for row in rows for seed in seeds):
-            path = folder / f"{row.slug}{values}-seed{seed}"
-            job = self.maker.job(row, setting, seed, path, *choices, last)
-            fixed = {k: v for k, v in protocol(job).items() if k not in choice | self.plan.shared}
-            self.winners.made_for.setdefault("" if shared else row.name, fixed)
-            jobs.append(self.jobs.setdefault(path, job))
+    def runs(self, row: Row, choice: Choice, settings: list[Setting]) -> list[Result] | None:
+        """One in each setting, or None while any is lacking."""
+        jobs, values = [], "".join(f"{k}-{v}" for k, v in choice.items()).replace("/", "_")
+        for setting in settings:
+            last, folder = [*self.plan.flags, "--validate"], self.folder
+            if setting not in self.plan.on:
+                last += ["--rounds", str(self.plan.probe_rounds)]
+                folder = folder / "probes" / setting.name
+            elif len(settings) > 1:
+                folder /= setting.name
+            folder /= f"{row.slug}{values}-seed{self.seed}"
+            job = self.maker.job(row, setting, self.seed, folder, choice, last)
+            fixed = {flag: value for flag, value in protocol(job).items() if flag not in choice}
+            self.winners.made_for.setdefault(row.name, fixed)
+            jobs.append(self.jobs.setdefault(folder, job))
         todo = self.checker.todo(jobs)
         self.waiting |= {job.folder: job for job in todo}
-        return [] if todo else [result for job in jobs if (result := self.checker.result(job))]
+        return None if todo else [result for job in jobs if (result := self.checker.result(job))]
 
-    def tune(self, rows: list[Row], knobs: dict[str, list[Any]], shared: bool) -> Choice:
+    def tune(self, row: Row) -> Choice:
         """A flag that has not had its turn stays at its first value, which also wins a tie."""
-        name = " and ".join(row.name for row in rows)
-        others = [s for s in self.probed if rows[0].name not in s.without]
-        chosen = {flag: values[0] for flag, values in knobs.items()}
-        for flag, values in knobs.items():
+        probed = [setting for setting in self.plan.probes if row.name not in setting.without]
+        chosen: dict[str, Any] = {flag: values[0] for flag, values in row.search.items()}
+        for flag, values in row.search.items():
             choices = [chosen | {flag: value} for value in values]
-            trials = [[self.runs(rows, c, shared, s) for s in self.on] for c in choices]
-            if not all(map(all, trials)):
+            trials = [self.runs(row, choice, self.plan.on) or [] for choice in choices]
+            if not all(trials):
                 return {}
-            scores = [score_of([run for runs in trial for run in runs]) for trial in trials]
-            notes = {}
+            notes = [fault and f"out: {fault}" for fault in map(fault_of, trials)]
+            scores = [
+                fmean(r.best["accuracy"] if r.metrics else 0 for r in runs) for runs in trials
+            ]
             for best in sorted(range(len(values)), key=lambda i: -scores[i]):
-                if scores[best] == OUT:
-                    common.fail(f"{name} blew up with every value of {flag}: try smaller steps")
-                probes = {s.name: self.runs(rows, choices[best], shared, s) for s in others}
-                if not all(probes.values()):
-                    return {}
-                unstable = [setting for setting, runs in probes.items() if score_of(runs) == OUT]
-                if not unstable:
-                    break
-                notes[best] = f"out: blew up in {', '.join(unstable)}"
+                if not notes[best]:
+                    if (probes := self.runs(row, choices[best], probed)) is None:
+                        return {}
+                    pairs = zip(probed, probes, strict=True)
+                    faults = [f"{f} in {s.name}" for s, run in pairs if (f := fault_of([run]))]
+                    if not faults:
+                        break
+                    notes[best] = f"out: {faults[0]}"
+            else:
+                fail(f"every value of {flag} is out for {row.name} ({notes[0]}): try smaller steps")
             chosen = choices[best]
             numbers = all(type(value) in (int, float) for value in values)
             if numbers and len(values) > 1 and chosen[flag] in (min(values), max(values)):
                 notes[best] = f"at the edge of {flag}"
-            for i, (choice, score) in enumerate(zip(choices, scores, strict=True)):
-                add_trial(self.table, name, choice, score, i == best, notes.get(i, ""))
+                self.edges.append(f"{row.name} won with {flag} {chosen[flag]}")
+            self.table.bold |= {(len(self.table.rows) + best, column) for column in (1, 2)}
+            for choice, score, remark in zip(choices, scores, notes, strict=True):
+                self.table.rows.append([row.name, shown(choice), f"{score:.2f}", remark])
         return chosen
 
     def write(self) -> None:
-        with common.blame(f"cannot write into {self.folder}"):
-            (self.folder / "search.md").write_bytes(as_markdown(self.table).encode())
-            text = json.dumps(asdict(self.winners), indent=2) + "\n"
-            (self.folder / "search.json").write_bytes(text.encode())
-
-
-def add_trial(table: Table, name: str, choice: Choice, score: float, won: bool, note: str) -> None:
-    if won:
-        table.bold |= {(len(table.rows), 1), (len(table.rows), 2)}
-    table.rows.append([name, shown(choice), "blew up" if score == OUT else f"{score:.2f}", note])
+        table, winners = as_markdown(self.table), json.dumps(asdict(self.winners), indent=2) + "\n"
+        files = {"search.md": table, "search.json": winners}
+        writing.write({self.folder / name: text.encode() for name, text in files.items()})
+        say(f"wrote {self.folder / 'search.md'} and search.json")
+        for edge in self.edges:
+            note(f"{edge}, at the edge of its values")

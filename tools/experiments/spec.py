@@ -3,19 +3,18 @@
 import re
 import runpy
 import shlex
-import sys
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeVar
-from unittest import mock
+from typing import Any
 
-from checkout import ROOT
 from fedmto_support.errors import blame, fail
 
-T = TypeVar("T")
+from .scripts import ROOT, started_as
+
 Choice = dict[str, Any]  # a value for each searched flag
-PROFILES = Path(__file__).parent.parent / "profiles"
-NAMES = {"FLAGS", "ROWS", "SETTINGS", "SEEDS", "SEARCH", "WINNERS"}
+PROFILES = Path(__file__).resolve().parent.parent / "profiles"
+NAMES = {"EXTENDS", "FLAGS", "ROWS", "SETTINGS", "SEEDS", "SEARCH", "WINNERS"}
 RESERVED = {"--out", "--name", "--seed"}  # each run gets its own
 
 
@@ -41,22 +40,20 @@ class Setting:
     seeds: list[int] = field(default_factory=list)  # in place of the experiment's
     partition: Path | None = None
     seconds: float = 0  # of a FedAvg round on one core
+    paper: str = ""  # the paper's data set that it stands for
 
 
 @dataclass
 class Search:
     flags: list[str] = field(default_factory=list)
-    on: list[str] = field(default_factory=list)  # settings
-    shared: dict[str, list[Any]] = field(default_factory=dict)
-    judges: list[str] = field(default_factory=list)  # the rows that pick the shared values
+    on: list[Any] = field(default_factory=list)  # settings; in a file, also their names
+    probes: list[Any] = field(default_factory=list)
     probe_rounds: int = 2
-    only: bool = False
-    probes: list[str] = field(default_factory=list)  # settings; none stands for all
 
 
 @dataclass
 class Experiment:
-    path: Path
+    name: str
     flags: list[str]
     rows: list[Row]
     settings: list[Setting]
@@ -78,6 +75,11 @@ def words_of(flags: str | list[Any]) -> list[str]:
     return words
 
 
+def passed_on(flags: list[str]) -> list[str]:
+    with blame("the command line"):
+        return words_of(flags)
+
+
 def find_script(name: str, beside: Path) -> Path:
     """Beside the experiment, or else one of ours, in a checkout or installed."""
     extra = name.removeprefix("extras/")
@@ -88,19 +90,18 @@ def find_script(name: str, beside: Path) -> Path:
 
 
 def build(kind: Any, given: dict[str, Any], beside: Path) -> Any:
-    known = {each.name: each for each in fields(kind)}
-    if not isinstance(given, dict) or not given.keys() <= known.keys():
+    known = [each.name for each in fields(kind)]
+    if not isinstance(given, dict) or not given.keys() <= set(known):
         raise ValueError(f"a {kind.__name__.lower()} takes {', '.join(known)}, not {given!r}")
     values: dict[str, Any] = given | {"flags": words_of(given.get("flags", ""))}
-    for key in values.keys() & {"without", "seeds", "on", "probes", "judges"}:
+    for key in values.keys() & {"without", "seeds", "on", "probes"}:
         if not isinstance(values[key], list):
             raise ValueError(f"{key} must be a list, not {values[key]!r}")
-    for key in values.keys() & {"search", "shared"}:
-        for flag, tried in values[key].items():
-            if not (flag.startswith("--") and isinstance(tried, list) and tried):
-                raise ValueError(f'{key} must be like {{"--lr": [0.01, 0.1]}}, not {values[key]}')
-            if flag in {word.partition("=")[0] for word in values["flags"]} | RESERVED:
-                raise ValueError(f"{flag} is both searched and fixed")
+    for flag, tried in values.get("search", {}).items():
+        if not (flag.startswith("--") and isinstance(tried, list) and tried):
+            raise ValueError(f'search must be like {{"--lr": [0.01, 0.1]}}, not {values["search"]}')
+        if flag in {word.partition("=")[0] for word in values["flags"]} | RESERVED:
+            raise ValueError(f"{flag} is both searched and fixed")
     if "name" in values:
         values["name"] = str(values["name"])
     if "script" in values:
@@ -110,50 +111,78 @@ def build(kind: Any, given: dict[str, Any], beside: Path) -> Any:
     return kind(**values)
 
 
-def check_names(experiment: Experiment) -> None:
-    rows, settings, search = experiment.rows, experiment.settings, experiment.search
+def search_of(given: dict[str, Any], settings: list[Setting], beside: Path) -> Search:
+    """With its settings written out. By default it is on the first, and probes all others."""
+
+    def setting(entry: Any) -> Setting:
+        if isinstance(entry, dict):
+            return build(Setting, entry, beside)
+        if named := [setting for setting in settings if setting.name == entry]:
+            return named[0]
+        raise ValueError(f"it names {entry}, which is not among its settings")
+
+    search = build(Search, given, beside)
+    on, probes = [*map(setting, search.on)] or settings[:1], [*map(setting, search.probes)]
+    if probes and (not search.probe_rounds or any(probe in on for probe in probes)):
+        raise ValueError("probes would not run on a searched setting, or with probe_rounds of 0")
+    probes = [probe for probe in probes or settings if probe not in on and search.probe_rounds]
+    return Search(search.flags, on, probes, search.probe_rounds)
+
+
+def check_names(rows: list[Row], settings: list[Setting], search: Search) -> None:
     for folders in [row.slug for row in rows], [setting.name for setting in settings]:
         if not folders or len({name.casefold() for name in folders}) < len(folders):
             raise ValueError("ROWS and SETTINGS each need one entry or more, with distinct names")
-    for setting in settings:
+    for setting in [*settings, *search.on, *search.probes]:
         parts = Path(setting.name).parts
-        if not parts or Path(setting.name).anchor or {"..", "search"} & set(parts):
+        if (
+            not parts
+            or Path(setting.name).anchor
+            or any(p == "search" or p[0] == "." for p in parts)
+        ):
             raise ValueError(f"the setting's name {setting.name!r} cannot be its folder in OUT")
-    named = [*search.judges, *(row.like for row in rows if row.like)]
-    named += [name for setting in settings for name in setting.without]
-    unknown = set(named) - {row.name for row in rows}
-    if unknown := unknown | {*search.on, *search.probes} - {setting.name for setting in settings}:
-        raise ValueError(f"it names {min(unknown)}, which is not among its rows or settings")
+    named = {row.like for row in rows if row.like} | {n for s in settings for n in s.without}
+    if unknown := named - {row.name for row in rows}:
+        raise ValueError(f"it names {min(unknown)}, which is not among its rows")
     for row in rows:
         if row.like and (row.search or any(r.like for r in rows if r.name == row.like)):
             raise ValueError(f"{row.name} must search, or be like a row that does, and not both")
-    searched = set(search.on or [settings[0].name])
-    if search.probes and (not search.probe_rounds or searched & set(search.probes)):
-        raise ValueError("probes would not run on a searched setting, or with probe_rounds of 0")
-    if bool(search.shared) != bool(search.judges):
-        raise ValueError("a shared search needs both shared and judges")
+
+
+def read(name: str, beside: Path) -> tuple[Path, dict[str, Any]]:
+    """The file and its names, over those of the file that it extends. Rows and flags add up."""
+    path = PROFILES / f"{name}.py" if name in profiles() else beside / Path(name).expanduser()
+    if not path.is_file():
+        fail(f"{name} is not a file, or one of {', '.join(profiles())}")
+    if path.resolve().parent == PROFILES:
+        found = vars(import_module(f"..profiles.{path.stem}", __package__))
+    else:
+        with started_as([str(path)]):
+            found = runpy.run_path(str(path))
+    found = {key: value for key, value in found.items() if key.isupper()}
+    if not found.keys() & {"ROWS", "EXTENDS"}:
+        raise ValueError("it has no ROWS: a method's script is a row of an experiment's file")
+    if unknown := found.keys() - NAMES:
+        raise ValueError(f"{min(unknown)} is not one of {', '.join(sorted(NAMES))}")
+    base = read(found["EXTENDS"], path.parent)[1] if "EXTENDS" in found else {}
+    rows = [build(Row, row, path.parent) for row in found.get("ROWS", [])]
+    found["ROWS"] = base.get("ROWS", []) + rows
+    found["FLAGS"] = base.get("FLAGS", []) + words_of(found.get("FLAGS", ""))
+    if "SETTINGS" in found:
+        found["SETTINGS"] = [build(Setting, setting, path.parent) for setting in found["SETTINGS"]]
+    if found.get("WINNERS"):
+        found["WINNERS"] = path.parent / found["WINNERS"]
+    return path, base | found
 
 
 def load(name: str) -> Experiment:
-    path = PROFILES / f"{name}.py" if name in profiles() else Path(name).expanduser().absolute()
-    if not path.is_file():
-        fail(f"{name} is not a file, or one of {', '.join(profiles())}")
-    with blame(name), mock.patch.object(sys, "path", [str(path.parent), *sys.path]):
-        found = runpy.run_path(str(path))
-        if "ROWS" not in found:
-            raise ValueError("it has no ROWS: a method's script is a row of an experiment's file")
-        if unknown := {key for key in found if key.isupper()} - NAMES:
-            raise ValueError(f"{min(unknown)} is not one of {', '.join(sorted(NAMES))}")
-        experiment = Experiment(
-            path,
-            words_of(found.get("FLAGS", "")),
-            [build(Row, row, path.parent) for row in found["ROWS"]],
-            [build(Setting, s, path.parent) for s in found.get("SETTINGS", [{"name": "all"}])],
-            list(found.get("SEEDS", [0])),
-            build(Search, found.get("SEARCH", {}), path.parent),
-            path.parent / found["WINNERS"] if "WINNERS" in found else None,
-        )
-        if not experiment.seeds:
+    with blame(name):
+        path, found = read(name, Path.cwd())
+        rows, settings = found["ROWS"], found.get("SETTINGS", [Setting("all")])
+        search = search_of(found.get("SEARCH", {}), settings, path.parent)
+        check_names(rows, settings, search)
+        if not (seeds := list(found.get("SEEDS", [0]))):
             raise ValueError("SEEDS is empty")
-        check_names(experiment)
-    return experiment
+    return Experiment(
+        path.stem, found["FLAGS"], rows, settings, seeds, search, found.get("WINNERS")
+    )

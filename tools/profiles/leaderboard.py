@@ -6,20 +6,16 @@ leaderboard does not name its partition, but on MNIST the same procedure gives a
 in PFLlib's README.
 
 We do not know the methods' own flags on the leaderboard. Here they are at our defaults, except that
-FedRep's --head-epochs and APFL's --alpha are PFLlib's defaults, and Per-FedAvg adapts with the
-protocol's step size, since PFLlib's has no other.
+FedRep's --head-epochs is PFLlib's default, and Per-FedAvg adapts with the protocol's step size,
+since PFLlib's has no other.
 """
 
-from _paper_grid import rows
+from ._paper import rows
 
-others = "Local", "FedAvg+FT", "BaseMTO1", "BaseMTO2", "FedRep", "Per-FedAvg", "APFL"
+own = {"FedRep": "--head-epochs 1", "Per-FedAvg": "--inner-lr 0.005"}
+listed = [row for row in rows if row["name"] not in ("Local", "FedAvg+FT")]
 
 FLAGS = "--dataset fashion-mnist --model cnn --batch-size 10 --lr 0.005 --rounds 80"
-ROWS = [row for row in rows if row["name"] not in others] + [
-    dict(name="FedRep", script="fedrep.py", flags="--head-epochs 1", cost=1.3),
-    dict(name="Per-FedAvg", script="perfedavg.py", flags="--inner-lr 0.005", cost=2),
-    dict(name="APFL", script="apfl.py", flags="--alpha 1", cost=2.1),
-    dict(name="Ditto", script="extras/ditto.py", cost=2),
-    dict(name="FedALA", script="extras/fedala.py", cost=1.7),
-]
+ROWS = [row | {"flags": own.get(row["name"], "")} for row in listed]
+ROWS.append(dict(name="Ditto", script="extras/ditto.py", cost=2))
 SETTINGS = [dict(name="0.1", partition="fashion-mnist-pfllib.npz", seconds=22)]

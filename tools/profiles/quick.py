@@ -1,8 +1,7 @@
-"""A check of the machinery: every row of `short`, on the embedded sample, for three rounds."""
+"""A check of the machinery: every row of `grid`, on the embedded sample, for three rounds."""
 
-from _paper_grid import rows, splits
+from ._paper import ablation, rows, splits
 
-FLAGS = "--model small --batch-size 32"
-WINNERS = "tune.json"
-ROWS = rows
-SETTINGS = splits("sample", 3, 1, "--lr 0.03")[:2]
+FLAGS = "--model small --batch-size 32 --lr 0.03"
+ROWS = rows + ablation
+SETTINGS = [*splits("sample", 3, 1).values()][:2]

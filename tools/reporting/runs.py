@@ -1,53 +1,56 @@
 """Read a folder of runs, and sort them into the rows and columns of a table."""
 
-import importlib
 import json
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations, count
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import checkout  # noqa: F401
 from fedmto_support.errors import Refusal, blame, fail
-from fedmto_support.records import FORMAT, MAY_DIFFER, blew_up, read_metrics, upgrade
+from fedmto_support.records import (
+    BLOWN_UP,
+    MAY_DIFFER,
+    Config,
+    Row,
+    read_config,
+    read_metrics,
+    result_of,
+)
 
-TRADITIONAL = ["FedAvg", "FedProx"]
-RIVALS = ["FedPer", "FedRep", "Per-FedAvg", "pFedMe", "APFL", "FedProto"]
-ABLATION = ["Local", "BaseMTO1", "BaseMTO2", "FedMTO"]
-PAPER = [*TRADITIONAL, *RIVALS, "FedMTO"]
-KNOWN = [*PAPER, "Local", "FedAvg+FT", "BaseMTO1", "BaseMTO2"]
-KNOWN += ["FedPAC", "FedNova", "FedAsync", "KAFAL", "Ditto", "FedALA", "Base"]
+# Rows come in this order, and keep their colours by it.
+KNOWN = (
+    "FedAvg FedProx FedPer FedRep Per-FedAvg pFedMe APFL FedProto FedMTO Local FedAvg+FT".split()
+)
+KNOWN += "FedALA Ditto FedPAC FedNova FedAsync KAFAL Base BaseMTO1 BaseMTO2".split()
+SPELLING = {name.lower().replace("-", ""): name for name in KNOWN} | {"finetuned": "FedAvg+FT"}
 DATASETS = {
-    "mnist": "MNIST",
-    "fashion-mnist": "Fashion-MNIST",
-    "cifar10": "CIFAR-10",
-    "cifar100": "CIFAR-100",
+    name.lower().replace("r-", "r"): name
+    for name in ("MNIST", "Fashion-MNIST", "CIFAR-10", "CIFAR-100")
 }
 # Runs share a column only if they agree in their split and in all of these.
-PROTOCOL = "data_fingerprint shape noise clients fraction model batch_size local_epochs".split()
-PROTOCOL += ["rounds", "validate", "pool"]
-NEWER_PROTOCOL = ["new_clients", "join_round"]  # which a folder may lack
-NO_SETTING = {"seed", "format", "versions", "source_fingerprint", "source_changed", "at_default"}
-NO_SETTING |= {"classes", "client_names", "label_counts", "pixels", "stored_shape", "image_size"}
-NO_SETTING |= {"floor"} | MAY_DIFFER
+PROTOCOL = (
+    "data_fingerprint groups_fingerprint shape noise clients fraction model batch_size".split()
+)
+PROTOCOL += "local_epochs rounds validate pool keep_best new_clients join_round".split()
+PROTOCOL += ["pretrained", "pretrained_fingerprint"]
 PLAN = "plan.json"  # the rows and seeds that an experiment means to put beside it
-SPELLING = {name.lower().replace("-", ""): name for name in KNOWN}
 
 
 @dataclass
 class Result:
-    config: dict[str, Any]
-    metrics: list[dict[str, Any]]
+    config: Config
+    metrics: list[Row]
     diverged: bool
-    folder: Path | None = None
+    folder: Path
 
     @property
     def name(self) -> str:
-        return SPELLING.get(self.config["name"], self.config["name"])
+        return SPELLING.get(self.config["name"]) or self.config["name"]
 
     @property
     def reached(self) -> int:
@@ -59,10 +62,14 @@ class Result:
 
     @cached_property
     def blown_up(self) -> bool:
-        return any(map(blew_up, self.metrics))
+        return any(row.get("blown_up") or row["loss"] > BLOWN_UP for row in self.metrics)
 
     @cached_property
-    def best(self) -> dict[str, Any]:
+    def final(self) -> Row:
+        return result_of(self.metrics)
+
+    @cached_property
+    def best(self) -> Row:
         return max(self.metrics, key=lambda row: row["accuracy"])
 
     @property
@@ -71,30 +78,41 @@ class Result:
         if split == "pathological" and each != 2:
             return f"pathological, {each} classes"
         beta = f"β = {self.config['beta']:g}"
-        return {"dirichlet": beta, "quantity": f"quantity, {beta}"}.get(split, split)
+        return {"dirichlet": beta, "quantity": f"quantity, {beta}"}.get(split) or split
 
     def agrees_with(self, other: "Result") -> bool:
         """Whether the two have the same scores, as far as both go."""
         pairs = zip(self.metrics, other.metrics, strict=False)
-        return all(a.get(key) == b.get(key) for a, b in pairs for key in ("accuracy", "loss"))
+        return all(a[key] == b[key] for a, b in pairs for key in ("accuracy", "loss"))
 
 
 @dataclass
 class Column:
     dataset: str
     split: str
-    config: dict[str, Any]  # of one of its runs
+    config: Config  # of one of its runs
     cells: dict[str, dict[int, Result]]  # by row and seed
     planned_rows: set[str] = field(default_factory=set)  # empty without a plan
     planned_seeds: set[int] = field(default_factory=set)
+    paper: str = ""  # the paper's data set that its plan says it stands for
 
     @property
     def title(self) -> str:
         return f"{self.dataset}, {self.split}"
 
-    @property
+    @cached_property
     def seeds(self) -> list[int]:
         return sorted({seed for cell in self.cells.values() for seed in cell} | self.planned_seeds)
+
+    @cached_property
+    def runs(self) -> list[Result]:
+        return [run for cell in self.cells.values() for run in cell.values()]
+
+    @cached_property
+    def floors(self) -> list[float]:
+        """One for each seed. Folders in format 1 have none."""
+        configs = (run.config for run in self.runs if "floor" in run.config)
+        return list({config["seed"]: config["floor"] for config in configs}.values())
 
     def expects(self, row: str) -> bool:
         return row in self.cells or not self.planned_rows or row in self.planned_rows
@@ -106,26 +124,29 @@ class Column:
         return {seed: run for seed, run in self.finished(row).items() if not run.blown_up}
 
 
-def read_run(folder: Path) -> Result:
-    with blame(f"{folder} is not a run that this release reads"):
-        config = upgrade(json.loads((folder / "config.json").read_bytes()))
-        if config.get("format") != FORMAT or not config.keys() >= {*PROTOCOL, "name", "seed"}:
-            raise ValueError(f"its config.json is not in format {FORMAT}")
-    return Result(config, read_metrics(folder), (folder / "diverged.txt").exists(), folder)
-
-
 def run_folders(folder: Path) -> list[Path]:
-    """At any depth, but for the trials that an experiment keeps in search/, beside its plans."""
-    searches = {path for path in folder.rglob("search") if any(path.parent.rglob(PLAN))}
-    found = (path.parent for path in sorted(folder.rglob("config.json")))
-    return [path for path in found if not searches & set(path.parents)]
+    """At any depth and through links, but for hidden folders and an experiment's search/."""
+    found, plans, seen = [], set[Path](), {str(above) for above in folder.resolve().parents}
+    for top, inside, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(top)
+        repeated = real in seen
+        seen.add(real)
+        inside[:] = [] if repeated else sorted(name for name in inside if name[0] != ".")
+        if "config.json" in files and not repeated:
+            found.append(Path(top))
+        if PLAN in files:
+            plans.update(Path(top, PLAN).parents)
+    searches = {above / "search" for above in plans if above.is_relative_to(folder)}
+    return [path for path in found if searches.isdisjoint(path.parents)]
 
 
 def read_runs(folder: Path) -> list[Result]:
     runs = []
     for path in run_folders(folder):
         try:
-            runs.append(read_run(path))
+            with blame(f"{path} is not a run that this release reads"):
+                config = read_config(path)
+            runs.append(Result(config, read_metrics(path), (path / "diverged.txt").exists(), path))
         except Refusal as error:
             print(f"left out: {str(error).removeprefix('error: ')}", file=sys.stderr)
     if not runs:
@@ -134,7 +155,7 @@ def read_runs(folder: Path) -> list[Result]:
 
 
 def differing(runs: list[Result], keys: Iterable[str]) -> set[str]:
-    return {key for key in keys if len({json.dumps(run.config.get(key)) for run in runs}) > 1}
+    return {key for key in keys if len({repr(run.config.get(key)) for run in runs}) > 1}
 
 
 def labelled(name: str, run: Result, keys: set[str]) -> str:
@@ -142,26 +163,16 @@ def labelled(name: str, run: Result, keys: set[str]) -> str:
     return f"{name} ({', '.join(values)})" if keys else name
 
 
-def fill_defaults(runs: list[Result]) -> None:
-    """A setting that an older folder lacks had its default, which a newer folder can tell."""
-    defaults = defaultdict[str, dict[str, Any]](dict)
-    for config in (run.config for run in runs):
-        defaults[config.get("algorithm", "")] |= {
-            k: config[k] for k in config.get("at_default", [])
-        }
-    for run in runs:
-        run.config = {"new_clients": 0} | defaults[run.config.get("algorithm", "")] | run.config
-
-
 def cells_of(name: str, runs: list[Result]) -> dict[str, dict[int, Result]]:
     """The runs of one name in one column. None is dropped, unless it is a copy of another."""
-    split = runs[0].config["split"]
-    unused = set() if split in ("dirichlet", "quantity") else {"beta"}
-    settings = {key for run in runs for key in run.config} - {"classes_per_client", *unused}
-    keys = differing(runs, settings - NO_SETTING)
-    for a, b in combinations(runs, 2):
-        if not differing([a, b], {"seed", *keys}) and not a.agrees_with(b):
-            keys |= differing([a, b], ["source_fingerprint"])
+    settings = {key for run in runs for key in run.config["settings"]} | {"algorithm"}
+    keys = differing(runs, settings - MAY_DIFFER - {"seed", "beta", "classes_per_client"})
+    first = dict[tuple[str, int], Result]()
+    for run in runs:
+        twin = first.setdefault((labelled(name, run, keys), run.config["seed"]), run)
+        if not run.agrees_with(twin) and differing([run, twin], ["source_fingerprint"]):
+            keys.add("source_fingerprint")
+            break
 
     cells = defaultdict[str, dict[int, Result]](dict)
     for run in sorted(runs, key=lambda run: -run.reached):
@@ -179,13 +190,13 @@ def column_of(dataset: str, runs: list[Result], names_in: dict[Path, set[str]]) 
     column = Column(dataset, runs[0].split, runs[0].config, {})
     for name, same_name in by_name.items():
         column.cells |= cells_of(name, same_name)
-    folders = {run.folder.parent for run in runs if run.folder}
-    for path in (folder / PLAN for folder in folders):
-        if path.exists():
-            with blame(path, "Delete it, and the experiment writes it again"):
-                plan = json.loads(path.read_bytes())
-                column.planned_rows |= {SPELLING.get(name, name) for name in plan["rows"]}
-                column.planned_seeds |= set(plan["seeds"])
+    folders = {run.folder.parent for run in runs}
+    for path in filter(Path.exists, (folder / PLAN for folder in folders)):
+        with blame(path, "Delete it, and the experiment writes it again"):
+            plan = json.loads(path.read_bytes())
+            column.planned_rows |= {SPELLING.get(name, name) for name in plan["rows"]}
+            column.planned_seeds |= set(plan["seeds"])
+            column.paper = "" if column.config["validate"] else plan.get("paper", column.paper)
     if column.planned_rows:  # a name that has runs, under another label or title, is not lacking
         present = {name for folder in folders for name in names_in[folder]}
         column.planned_rows = column.planned_rows - present | column.cells.keys()
@@ -194,14 +205,22 @@ def column_of(dataset: str, runs: list[Result], names_in: dict[Path, set[str]]) 
 
 def arrange(runs: list[Result]) -> list[Column]:
     """Runs that differ in more than their seed never share a cell, and the labels say how."""
-    fill_defaults(runs)
+
+    def line(run: Result) -> list[Any]:
+        return [run.config[key] for key in ("data_fingerprint", "split", "validate")]
+
+    indifferent = {repr(line(run)) for run in runs if run.config["pool"] is None}
     by_data, groups, names_in = defaultdict(list), defaultdict(list), defaultdict(set)
     for run in runs:
-        if run.folder:
-            names_in[run.folder.parent].add(run.name)
-        by_data[DATASETS.get(run.config["dataset"], run.config["dataset"])].append(run)
+        if repr(line(run)) in indifferent:  # --pool makes no difference to this data
+            run.config["pool"] = None
+        names_in[run.folder.parent].add(run.name)
+        by_data[DATASETS.get(run.config["dataset"]) or run.config["dataset"]].append(run)
+    validate = differing(runs, ["validate"])
     for dataset, same_data in by_data.items():
-        keys = differing(same_data, PROTOCOL + NEWER_PROTOCOL) | differing(runs, ["validate"])
+        keys = differing(same_data, PROTOCOL) | validate
+        if "pretrained" in keys:  # which says the same in fewer words
+            keys -= {"pretrained_fingerprint"}
         for run in same_data:
             groups[labelled(dataset, run, keys), run.split].append(run)
 
@@ -218,18 +237,6 @@ def row_names(columns: list[Column]) -> list[str]:
     return [name for name in KNOWN if name in names] + sorted(names - set(KNOWN))
 
 
-def ablation_rows(columns: list[Column]) -> list[str]:
-    """Local is the ablation's Base, unless Base has runs of its own."""
-    return ["Base", *ABLATION[1:]] if any("Base" in c.cells for c in columns) else ABLATION
-
-
 def scored_on(columns: list[Column]) -> str:
     kinds = {"validation" if column.config["validate"] else "test" for column in columns}
     return " or ".join(sorted(kinds))
-
-
-def __getattr__(name: str) -> Any:
-    """`from results import common` works, but only on demand: a report needs no torch."""
-    if name != "common":
-        raise AttributeError(name)
-    return importlib.import_module(name)

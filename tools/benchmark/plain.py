@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import common
+from fedmto_support import config
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -21,13 +22,13 @@ def main(argv: list[str] | None = None) -> None:
     if not args.out or args.fraction != 1 or args.noise or args.augment or args.new_clients:
         lacks = "--fraction, --noise, --augment or --new-clients"
         common.fail(f"the plain loop needs --out, and does not take {lacks}")
-    data, folder = common.load_data(args), Path(args.out)
+    (args, data), folder = config.with_data(args), Path(args.out)
     clients = [
         [
             TensorDataset(
                 common.to_input(data.x[s], args.image_size).contiguous(), torch.tensor(data.y[s])
             )
-            for s in part
+            for s in (part.train, part.test)
         ]
         for part in common.partition(data, args).values()
     ]

@@ -1,0 +1,1 @@
+"""What tools/bench.py times beside the scripts."""

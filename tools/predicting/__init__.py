@@ -1,0 +1,1 @@
+"""What tools/predict.py is made of: a saved model as one module, and its inputs."""

@@ -1,0 +1,1 @@
+"""Experiments as data. A file whose name starts with _ is a part of the others."""

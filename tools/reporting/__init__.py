@@ -1,0 +1,1 @@
+"""What tools/report.py is made of: the runs, their tables and figures, and the files."""
