@@ -1,6 +1,7 @@
 """All that a run prints."""
 
 import io
+import math
 import os
 import shlex
 import subprocess
@@ -31,18 +32,19 @@ def warn(text: str) -> None:
 
 
 class Progress:
-    """A count that a terminal shows at once, and a log every ten seconds."""
+    """A count that a terminal shows at once, and a log every ten seconds if it is `logged`."""
 
-    def __init__(self, doing: str, total: int) -> None:
-        self.doing, self.total, self.logged = doing, total, time.monotonic()
+    def __init__(self, doing: str, total: int, logged: bool = True) -> None:
+        self.doing, self.total = doing, total
+        self.due = time.monotonic() + 10 if logged else math.inf
 
     def show(self, done: int) -> None:
         text = f"{self.doing} {done:,}/{self.total:,}"
         if sys.stdout.isatty():
             say(text.ljust(30), end="\r")
-        elif time.monotonic() - self.logged > 10:
+        elif time.monotonic() > self.due:
             say(text)
-            self.logged = time.monotonic()
+            self.due = time.monotonic() + 10
 
 
 def few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:

@@ -133,7 +133,7 @@ class Workers:
             client: self._pool.submit(self._in_its_stream, job, client, *args)
             for client in largest_first
         }
-        progress = Progress(doing, len(clients))
+        progress = Progress(doing, len(clients), logged=False)
         for done, future in enumerate(as_completed(futures.values()), 1):
             future.result()
             progress.show(done)

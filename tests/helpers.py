@@ -1,8 +1,10 @@
 """Run a script in this process and see what it did."""
 
 import copy
+import csv
 import importlib
 import re
+import runpy
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -84,3 +86,16 @@ def same(a, b):
     """Whether two loaded data sets are equal in all that a run reads."""
     fields = "x y classes client test validation group".split()
     return all(np.array_equal(getattr(a, field), getattr(b, field)) for field in fields)
+
+
+def table(name, folder="runs"):
+    """One of a report's tables."""
+    return list(csv.reader(Path(folder, f"tables/{name}.csv").read_text("utf-8-sig").splitlines()))
+
+
+def edited(script, old, new):
+    """The main of a user's changed copy of a script."""
+    source = (ROOT / f"{script}.py").read_text()
+    assert old in source
+    Path("mine.py").write_text(source.replace(old, new))
+    return runpy.run_path("mine.py")["main"]

@@ -49,7 +49,7 @@ class Device(TorchFunctionMode):
             frame = frame.f_back
         self.waits[f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"] += 1
 
-    def transfer(self, name, tensor, *args, **kwargs):
+    def transfer(self, name, tensor, *args, copy=False, **kwargs):
         if name == "to":
             device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
         else:
@@ -61,7 +61,7 @@ class Device(TorchFunctionMode):
         crosses = wanted != there(tensor)
         if crosses:
             self.wait()
-        result = tensor.to(dtype or tensor.dtype, copy=crosses, memory_format=layout or torch.preserve_format)
+        result = tensor.to(dtype or tensor.dtype, copy=copy or crosses, memory_format=layout or torch.preserve_format)
         return put_there(result) if wanted else result
 
     def check(self, name, args, given):

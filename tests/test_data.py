@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageOps
+from PIL import Image
 
 import common
 from helpers import launch, load, make_run, refusal, same, save, scores
@@ -59,7 +59,7 @@ def test_cifar_keeps_channels_and_labels(name, key, classes, monkeypatch):
 
 
 @pytest.mark.parametrize("name, folder", [("mnist", "MNIST"), ("fashion-mnist", "FashionMNIST")])
-def test_mnist_is_pooled(name, folder):
+def test_mnist_keeps_its_test_set(name, folder):
     raw = Path("elsewhere", folder, "raw")
     raw.mkdir(parents=True)
     for part, rows in ("train", slice(0, 20)), ("t10k", slice(20, 24)):
@@ -68,6 +68,7 @@ def test_mnist_is_pooled(name, folder):
         (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, len(y)) + y.tobytes())
     data = load(name, "--data-dir", "elsewhere")
     assert np.array_equal(data.x[..., 0], GREY) and np.array_equal(data.y, Y)
+    assert data.test.tolist() == [False] * 20 + [True] * 4
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_a_messy_folder_equals_a_clean_one(capsys):
         ("Test/{}/alpha.png", clear, np.where(clear[..., 3:] > 0, colour[1], 255).astype(np.uint8), {}),
         ("train/{}/photo 1.PNG", np.rot90(colour[2]), colour[2], {"exif": turned}),
         ("val/{}/画像.bmp", colour[3], colour[3], {}),
-        ("train/{}/2024/scan.tiff", colour[4], colour[4], {}),
+        ("train/{}/scan.tiff", colour[4], colour[4], {}),
         ("Test/{}/a.b.webp", colour[5], colour[5], {"lossless": True}),
         ("train/{}/grey.png", grey[0, ..., 0], grey[0], {}),
         ("train/{}/large.JPG", np.full((50, 70), 128, np.uint8), np.full((16, 16, 3), 128, np.uint8), {}),
@@ -117,11 +118,14 @@ def test_a_messy_folder_equals_a_clean_one(capsys):
 
 
 def test_a_class_may_be_called_train():
-    for name in "train", "test":
-        save(f"folder/{name}/a.png", X[0])
+    for i, name in enumerate(["train", "test"]):
+        save(f"folder/{name}/a.png", X[i])
     assert load("folder", "--layout", "class").classes == ["test", "train"]
     Path("folder/test").rename("folder/car")
     assert load("folder").classes == ["car", "train"]
+    save("folder/train/steam/b.png", X[2])
+    assert "train/steam/b.png" in refusal("fedavg --dataset folder")
+    assert load("folder", "--layout", "class").y.tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize("fault", ["cut", "empty", "16-bit"])
@@ -194,7 +198,12 @@ def test_a_given_partition_is_run_exactly(ids):
 @pytest.mark.parametrize(
     "arrays, cause",
     [
-        ({"x": X.reshape(24, -1)}, "(24, 864); accepted"),
+        ({"x": X.ravel()}, "(20736,); accepted"),
+        ({"x": np.full((24, 5), np.inf)}, "finite"),
+        ({"y": np.array(["a", "b", "nan"])[Y]}, "'nan' (row 2) marks a missing value"),
+        ({"y": np.array(["a", "Cat", "cat"])[Y]}, "'cat' (row 2) is also spelt 'Cat'"),
+        ({"client": np.array(["a", "b", "<NA>"])[Y]}, "'<NA>' (row 2) marks a missing value"),
+        ({"split": np.array(["train", "fold 1", "test"])[Y]}, "accepted are train, val and test"),
         ({"x": X[..., :2]}, "(24, 16, 18, 2); accepted"),
         ({"x": X[:0]}, "(0, 16, 18, 3); accepted"),
         ({"x": X / 2}, "from 0 to 127.5: pass --pixel-range"),
@@ -210,7 +219,7 @@ def test_a_given_partition_is_run_exactly(ids):
         ({"y": Y.astype(object)}, "astype(str)"),
         ({"y": None, "labels": Y}, "it holds labels, x"),
         ({"client": Y, "test": Y}, "true and false"),
-        ({"client": Y, "test": Y == 1}, "client 0 of data.npz has 8 training and 0 test"),
+        ({"client": Y, "test": np.arange(24) == 1}, "client 0 of data.npz has 8 training and 0 test"),
     ],
 )
 def test_other_arrays_are_refused(arrays, cause):
@@ -244,16 +253,33 @@ def test_too_much_data_is_refused_before_it_is_loaded():
 
 
 @pytest.mark.parametrize("x, y", [("x_{}", "y_{}"), ("X_{}", "Y_{}"), ("{}_images", "{}_labels")])
-def test_keras_and_medmnist_parts_are_pooled(x, y):
+def test_keras_and_medmnist_parts_keep_their_sides(x, y):
     parts = {"test": slice(20, 24), "train": slice(16), "val": slice(16, 20)}
     arrays = {key.format(part): array[rows] for part, rows in parts.items() for key, array in ((x, X), (y, Y[:, None]))}
     data = load_arrays(**arrays)
-    assert np.array_equal(data.x, X) and np.array_equal(data.y, Y) and data.test is None
+    assert np.array_equal(data.x, X) and np.array_equal(data.y, Y)
+    assert (data.validation + 2 * data.test).tolist() == [0] * 16 + [1] * 4 + [2] * 4
 
 
-def test_parts_on_different_scales_are_refused():
-    np.savez("data.npz", x_train=X / 255, y_train=Y, x_test=X, y_test=Y)
-    assert "scale them alike" in refusal("fedavg --dataset data.npz")
+@pytest.mark.parametrize(
+    "train, test, flags",
+    [
+        (X / 255, X, ""),
+        (X / 255, X / 127.5 - 1, ""),
+        (X / 255, X, "--pixel-range 0 255"),
+        (X, X * np.uint16(16), "--pixel-range 0 4095"),
+    ],
+)
+def test_parts_on_different_scales_are_refused(train, test, flags):
+    np.savez("data.npz", x_train=train[:12], y_train=Y[:12], x_test=test[12:], y_test=Y[12:])
+    assert "scale them alike" in refusal(f"fedavg --dataset data.npz {flags}")
+
+
+def test_withheld_test_labels_are_no_class():
+    parts = {"train": slice(12), "val": slice(12, 18), "test": slice(18, 24)}
+    labels = {f"{part}_labels": np.full(6, -1) if part == "test" else Y[rows] for part, rows in parts.items()}
+    data = load_arrays(**labels, **{f"{part}_images": X[rows] for part, rows in parts.items()})
+    assert data.classes == ["0", "1", "2"] and np.array_equal(data.x[data.test], X[12:18])
 
 
 @pytest.mark.parametrize("version", [(2, 0), (3, 0)])
@@ -286,17 +312,38 @@ def test_faint_pixels_get_a_note(capsys):
     assert not capsys.readouterr().out
     load_arrays(x=X // 16, y=Y)
     assert "span only 0 to 15" in capsys.readouterr().out
-    for name in "ab":
-        save(f"glyphs/{name}/1.png", np.dstack([np.full_like(X[0], 255), GREY[0]]))
-    load("glyphs")
-    assert "span only 255 to 255" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("fault, told", [("white", "white on transparency"), ("tif", "3 pages"), ("gif", "3 pages")])
+def test_a_picture_that_would_be_misread_is_refused_by_name(fault, told):
+    save("folder/a/good.png", X[0])
+    if fault == "white":
+        save("folder/b/bad.png", np.dstack([np.full_like(X[0], 255), GREY[0]]))
+    else:
+        save(f"folder/b/bad.{fault}", X[1], save_all=True, append_images=[*map(Image.fromarray, X[2:4])])
+    assert re.search(f"bad.*{told}", refusal("fedavg --dataset folder"))
+
+
+@pytest.mark.parametrize("kind", ["WhiteIsZero", "binary PGM", "plain PGM"])
+def test_a_deep_picture_reads_as_a_viewer_shows_it(kind):
+    for i, x in enumerate(GREY[:2]):
+        save(f"clean/{i}/a.png", x)
+        deep = np.round(x * (4095 / 255)).astype(np.uint16)
+        save(f"deep/{i}/a.tif", 4095 - deep, tiffinfo={262: 0})
+        if kind != "WhiteIsZero":
+            plain = b"P2 18 16 4095 " + " ".join(map(str, deep.ravel())).encode()
+            Path(f"deep/{i}/a.pgm").write_bytes(
+                plain if "plain" in kind else b"P5 18 16 4095 " + deep.astype(">u2").tobytes()
+            )
+            Path(f"deep/{i}/a.tif").unlink()
+    assert same(load("deep", "--pixel-range", "0", "4095"), load("clean"))
 
 
 @pytest.mark.parametrize(
     "arrays, flags, told",
     [
         ({"clients": Y}, "", "left out of data.npz: clients"),
-        ({"test": Y == 0}, "", "test is ignored"),
+        ({"client": Y, "test": np.arange(24) < 3}, "--pool", "--pool is ignored"),
         ({"client": Y}, "--clients 20 --beta=1", "--beta and --clients are ignored"),
         ({"client": Y}, "--split iid", "own clients are ignored"),
         ({}, "--classes-per-client 3", "--classes-per-client is ignored"),
@@ -305,7 +352,7 @@ def test_faint_pixels_get_a_note(capsys):
 )
 def test_what_is_ignored_gets_a_note(arrays, flags, told, capsys):
     np.savez("data.npz", x=X, y=Y, **arrays)
-    load("data.npz", *flags.split())
+    make_run("--dataset", "data.npz", "--model", "small", "--clients", 3, *flags.split())
     assert told in capsys.readouterr().out
 
 
@@ -331,13 +378,19 @@ def test_malformed_exif_does_not_stop_a_picture():
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize("suffix", ["png", "tiff"])
-def test_every_orientation_is_pillows(orientation, suffix):
+@pytest.mark.parametrize("suffix, x", [("png", X), ("tiff", X), ("tiff", GREY)])
+def test_every_orientation_is_turned_upright(orientation, suffix, x):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    save(f"a.{suffix}", X[0, :, :16], exif=exif)
-    with Image.open(f"a.{suffix}") as file:
-        assert np.array_equal(common.read_image(f"a.{suffix}", 16), ImageOps.exif_transpose(file))
+    for i, upright in enumerate(x[:2]):
+        stored = [upright, upright[:, ::-1], upright[::-1, ::-1], upright[::-1]][(orientation - 1) % 4]
+        save(
+            f"turned/{i}/a.{suffix}",
+            np.ascontiguousarray(stored.swapaxes(0, 1) if orientation > 4 else stored),
+            exif=exif,
+        )
+        save(f"upright/{i}/a.png", upright)
+    assert same(load("turned"), load("upright"))
 
 
 def test_unreadable_files_are_reported_together():

@@ -28,8 +28,16 @@ def test_the_lines_beside_the_equations_are_fedmtos():
 
 def test_every_script_is_installed_as_a_command():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    commands = {f"{name}:main".replace("extras", "fedmto_extras") for name in SCRIPTS}
-    assert set(project["project"]["scripts"].values()) >= commands
+    commands = {name.removeprefix("fedmto-") for name in project["project"]["scripts"]}
+    assert commands >= {name.removeprefix("extras.") for name in SCRIPTS}
+    packages = {
+        path.parent.relative_to(ROOT).as_posix()
+        for top in ("tools", "fedmto_support")
+        for path in ROOT.glob(f"{top}/**/*.py")
+    }
+    assert {
+        name.replace("fedmto_tools", "tools").replace(".", "/") for name in project["tool"]["setuptools"]["packages"]
+    } >= packages
     assert set(project["tool"]["setuptools"]["py-modules"]) >= {"common", *NINE}
 
 
@@ -83,7 +91,7 @@ def test_a_copied_script_is_a_new_method(tiny, monkeypatch):
     importlib.invalidate_caches()
     without, plain, own = (record(name, *tiny) for name in ("fedavgm --server-momentum 0", "fedavg", "fedavgm"))
     assert torch.allclose(without.scored[-1], plain.scored[-1], atol=1e-5)
-    assert not torch.allclose(own.scored[-1], plain.scored[-1], atol=1e-3) and own.run.config["name"] == "fedavgm"
+    assert not torch.allclose(own.scored[-1], plain.scored[-1], atol=1e-3) and own.config["name"] == "fedavgm"
 
 
 def test_a_new_backbone(tiny, monkeypatch):
@@ -96,7 +104,7 @@ def test_a_new_backbone(tiny, monkeypatch):
 def test_a_method_in_a_notebook_cell_needs_no_file():
     names = {}
     exec(recipe("docs/extending.md", "A method in a notebook"), names)
-    run = names["run"]
+    run = names["run"].outcome()
     assert run.config["name"] == "mine" and run.metrics == common.read_metrics(str(run.folder))
     assert run.metrics[-1]["accuracy"] > 30
 

@@ -1,6 +1,6 @@
 """Experiments: their files, the search, stale folders, the profiles, and the commands in front of them."""
 
-import json
+import io
 import os
 import re
 import runpy
@@ -8,26 +8,20 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from unittest import mock
 
-import experiment
 import numpy as np
 import pytest
-import report
 import torch
-from experiments import running, spec
-from experiments.checks import Checker
-from experiments.jobs import Maker
-from experiments.searching import Search, Winners
-from launch import Job
-from markup import as_markdown
 
 import common
-from helpers import ROOT, launch, load, recipe, save
-from results import read_runs
+from helpers import ROOT, load, recipe, save, table
+from tools import experiment, report
+from tools.experiments import running, spec
+from tools.reporting.runs import read_runs
 
-CIFAR = "CIFAR-10 (JPEG copy)"
 FLAGS = 'FLAGS = "--dataset data.npz --model small --clients 3 --rounds 1 --batch-size 32"\n'
 ROWS = """ROWS = [
     dict(name="Local", script="fedmto.py", flags="--no-combine --lam 0"),
@@ -47,12 +41,13 @@ def no_variables(monkeypatch):
 def study(arrays, monkeypatch, no_figures):
     """Runs an experiment's text. Its jobs run in this process, since a new one takes seconds to import torch."""
 
-    def call(words, **_):
-        with mock.patch.object(sys, "argv", words[1:]):
+    def call(words, stdout, **_):
+        with mock.patch.object(sys, "argv", words[1:]), redirect_stdout(io.StringIO()) as printed:
             try:
                 runpy.run_path(words[1], run_name="__main__")
             except common.Refusal:
                 return 1
+        stdout.write(printed.getvalue().encode())
         return 0
 
     def conduct(text, *flags):
@@ -75,7 +70,7 @@ def test_the_docs_take_a_copied_script_to_a_three_seed_table(study, capsys):
     study(text)
     assert "not in this experiment" not in capsys.readouterr().out
     lines = Path("runs/study/tables/final.tex").read_text("utf-8").splitlines()
-    assert [line.count(r"$\pm$") for line in lines if line.startswith(("Mine", "FedMTO"))] == [2, 2]
+    assert [line.count(r"$\pm$") for line in lines if re.search("Mine|FedMTO", line)] == [2, 2]
     runs, trials = read_runs(Path("runs/study")), read_runs(Path("runs/study/search"))
     assert len(runs) == 12 and not any(run.config["validate"] for run in runs)
     assert all(trial.config["validate"] and trial.config["seed"] == 0 for trial in trials)
@@ -101,10 +96,10 @@ def test_run_all_runs_real_processes_with_odd_paths(arrays):
 @pytest.mark.parametrize(
     "old, new, cause",
     [
-        ("--no-combine ", "", "Local-seed0 was run with --no-combine True, not False"),
-        ("fedper.py", "fedrep.py", "FedPer-seed0 was run with the script fedper, not fedrep"),
-        ("--rounds 1", "--rounds 1 --image-size 16", "--image-size None, not 16"),
-        ("", "", "a --dataset with fingerprint"),
+        ("--no-combine ", "", "Local-seed0 was run with --no-combine:"),
+        ("--rounds 1", "--rounds 1 --pool", "no --pool"),
+        ("--rounds 1", "--rounds 1 --image-size 16", "no --image-size"),
+        ("", "", "another --dataset"),
     ],
 )
 def test_a_stale_folder_is_refused_by_name(old, new, cause, study, arrays):
@@ -125,23 +120,6 @@ def test_picture_files_and_an_npz_of_their_pixels_share_finished_runs(first, the
     capsys.readouterr()
     study(FLAGS.replace("data.npz", then) + ROWS)
     assert "0 of 3 runs to do" in capsys.readouterr().out
-
-
-def test_finished_runs_are_kept_and_edited_source_is_listed(study, capsys):
-    study(FLAGS + ROWS)
-    Path("mine.py").write_text(Path("mine.py").read_text() + "# edited\n")
-    capsys.readouterr()
-    study(FLAGS + ROWS)
-    out, err = capsys.readouterr()
-    assert (
-        "0 of 3 runs to do" in out
-        and "delete their folders" in err
-        and err.split("\n  ")[1:] == ["runs/study/all/=a_b-seed0\n"]
-    )
-    study(FLAGS.replace("rounds 1", "rounds 2") + ROWS)
-    assert Path("runs/study/tables.md").read_text("utf-8").split("## ")[1].count("mixed code") == 1
-    with pytest.raises(SystemExit, match="--rounds 2, not 1"):
-        study(FLAGS + ROWS)
 
 
 def test_a_failure_stops_no_other_run_and_the_plan_tells_lacking_from_left_out(study):
@@ -175,13 +153,6 @@ def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study)
     assert len(list(Path("runs/study/search").glob("A--*/"))) == 3  # one flag at a time, not four trials
 
 
-@pytest.mark.parametrize("other", ["--model cnn", "--batch-size 10"])
-def test_a_search_for_another_model_or_batch_size_is_refused(other, study):
-    shutil.copy(spec.PROFILES / "tune.json", "tune.json")
-    with pytest.raises(SystemExit, match="the search was made for --model small --batch-size 32"):
-        study(f'{FLAGS}{ROWS}FLAGS += " {other}"\nWINNERS = "tune.json"')
-
-
 @pytest.mark.parametrize(
     "text, cause",
     [
@@ -192,6 +163,7 @@ def test_a_search_for_another_model_or_batch_size_is_refused(other, study):
         (ROWS + "SETTINGS = [dict(name='a', without=['Lokal'])]", "Lokal"),
         (ROWS + "SEARCH = dict(probes=['harsh'])", "harsh"),
         (ROWS + "SEARCH = dict(probes=['all'])", "probes would not run"),
+        (ROWS + "SEARCH = dict(only=True)", "a search takes"),
         (ROWS + "FLAGS = '--seed 1'", "--seed is set for each run"),
         (ROWS + "FLAGS = '--mu 1'", "unrecognized arguments: --mu"),
         (ROWS + "FLAGS = '--dataset gone'", "--dataset gone is not"),
@@ -199,7 +171,7 @@ def test_a_search_for_another_model_or_batch_size_is_refused(other, study):
         (ROWS + "ROWS[0]['search'] = {'--lam': [1]}", "both searched and fixed"),
         (ROWS.replace("fedper.py", "gone.py"), "no script gone.py"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_faulty_file_is_refused_before_anything_runs(text, cause, study):
     with pytest.raises(SystemExit, match=cause):
@@ -218,72 +190,100 @@ def listed(capsys, *words):
     return capsys.readouterr().out.splitlines()
 
 
-def test_the_list_is_96_runs_a_seed_and_paths_stay_whole(capsys):
+def test_a_run_of_changed_code_is_redone_and_the_old_one_kept_aside(study, capsys):
+    def edit(old, new, *flags):
+        Path("mine.py").write_text(Path("mine.py").read_text().replace(old, new))
+        study(FLAGS + ROWS, *flags)
+        return capsys.readouterr().out, dict(table("final", "runs/study"))["'=a/b"]
+
+    _, first = edit("", "")
+    out, score = edit("w.clone()", "w.clone()  # a copy")
+    assert "0 of 3 runs to do" in out and score == first
+    out, score = edit("sgd.step(net", "sgd.step(-net", "--keep-finished")
+    assert "0 of 3 runs to do" in out and score == first
+    out, score = edit("", "")
+    assert "1 of 3 runs to do" in out and float(score) < float(first)
+    [old] = read_runs(Path("runs/study/.replaced"))
+    assert f"{old.final['accuracy']:.2f}" == first and len(table("final", "runs/study")) == 5
+
+
+def test_more_rounds_continue_and_fewer_are_refused(study):
+    study(FLAGS + ROWS)
+    study(FLAGS + ROWS, "--rounds", "2")
+    assert [run.reached for run in read_runs(Path("runs/study"))] == [2] * 3
+    with pytest.raises(SystemExit, match="--rounds 2"):
+        study(FLAGS + ROWS)
+
+
+def test_each_distinct_note_is_shown_once_and_a_winner_at_an_edge_too(study, arrays, capsys):
+    np.savez("data.npz", **arrays, ages=arrays["y"])
+    for _ in range(2):
+        study(FLAGS + ROWS + 'ROWS[1]["search"] = {"--lr": [1e-6, 0.05]}')
+        out = capsys.readouterr().out
+        assert out.count("left out of data.npz: ages") == 1 and "FedPer won with --lr 0.05, at the edge" in out
+
+
+def test_a_value_that_ruins_the_shared_model_is_out_however_well_clients_adapt(study):
+    source = (ROOT / "extras/finetuned.py").read_text().replace("    return w_i", "    return w_i * args.gain")
+    Path("mine.py").write_text(
+        source.replace("    args = p", '    parser.add_argument("--gain", type=int)\n    args = p')
+    )
+    study(FLAGS + 'ROWS = [dict(name="A", script="mine.py", search={"--gain": [3, 1]})]')
+    assert "out: ruined the shared model" in Path("runs/study/search/search.md").read_text()
+    assert [run.config["gain"] for run in read_runs(Path("runs/study"))] == [1]
+
+
+def listed_folders(capsys, *words):
+    return [Path(shlex.split(line)[-1]) for line in listed(capsys, *words)]
+
+
+def test_your_method_beside_ours_searches_only_the_new_row(study, capsys):
+    Path("beside.py").write_text(recipe("docs/experiments.md", "Your method beside ours"))
+    ours = {folder.name for folder in listed_folders(capsys, "readme")}
+    assert {
+        folder.name.split("--")[0] for folder in listed_folders(capsys, "beside.py") if folder.name not in ours
+    } == {"Mine"}
+
+    rows = 'ROWS = [dict(name="{}", script="mine.py", search={{"--lr": [0.01, 0.05]}})]\n'
+    study(FLAGS + rows.format("Old"), "--out", "first")
+    Path("base.py").write_text(FLAGS + rows.format("Old") + 'WINNERS = "first/search/search.json"')
+    study('EXTENDS = "base.py"\n' + rows.format("New"))
+    assert {run.name for run in read_runs(Path("runs/study/search"))} == {"New"}
+    assert [row[0] for row in table("final", "runs/study")[1:3]] == ["New", "Old"]
+    for other in "--model cnn", "--batch-size 10":
+        with pytest.raises(SystemExit, match="the search was made for --model small --batch-size 32"):
+            study('EXTENDS = "base.py"', *other.split())
+    study('EXTENDS = "base.py"', "--search", "--out", "again")
+    assert len(read_runs(Path("again/search"))) == 2
+
+
+def test_the_list_keeps_paths_whole_and_passes_flags_on(capsys):
     odd = "my data/$(touch oops); 'x'"
-    commands = [shlex.split(line) for line in listed(capsys, "--cifar", odd, "--out", "a b", "--seeds", "0 1")]
-    assert len({command[-1] for command in commands}) == len(commands) == 192
-    assert sum(odd in command for command in commands) == 104 and commands[0][-1].startswith("a b/cifar10/")
-    assert "pFedMe" in commands[0] and not list(Path().iterdir())
+    commands = [
+        shlex.split(line) for line in listed(capsys, "paper", "--cifar", odd, "--out", "a b", "--device", "cuda")
+    ]
+    assert len({command[-1] for command in commands}) == len(commands) == 3 * 4 * (15 + 12)
+    assert sum(odd in command for command in commands) == 180 and commands[0][-1].startswith("a b/cifar10/")
+    assert all("cuda" in command and "--lr" not in command for command in commands) and not list(Path().iterdir())
 
 
-def test_the_profiles_list_their_runs_and_paper_inherits_no_search(capsys):
-    lines = {name: listed(capsys, name) for name in ("quick", "tune", "paper")}
-    assert {name: len(own) for name, own in lines.items()} == {"quick": 26, "tune": 6, "paper": 288}
-    assert not any(flag in line for line in lines["paper"] for flag in ("--lr", "--alpha", "--head-epochs"))
-    budgets = [[len(values) - 1 for values in row.search.values()] for row in spec.load("grid").rows if not row.like]
-    assert {1 + sum(budget) for budget in budgets} == {7, 8}
+@pytest.mark.parametrize(
+    "name, runs", [("quick", 30), ("sites", 33), ("defaults", 4), ("related", 10), ("hundred", 36)]
+)
+def test_a_profile_lists_its_runs(name, runs, capsys):
+    lines = listed(capsys, name)
+    assert len(lines) == runs and all("extras/local.py" in line for line in lines if "--name Local " in line)
 
 
-@pytest.mark.parametrize("name, shipped", [("grid", ["grid.json"]), ("hundred", [])])
-def test_a_committed_search_is_its_profiles_and_shipped_winners_are_its_own(name, shipped, monkeypatch):
-    monkeypatch.setattr(Checker, "edited", lambda *_: False)  # or any new source makes the diverged probes due again
-    folder = ROOT / "results" / name / "search"
-    search = Search(Maker(spec.load(name), "data", CIFAR), Checker(load_data=False), folder, [0])
-    assert not search.waiting and as_markdown(search.table) == (folder / "search.md").read_text(encoding="utf-8")
-    for path in folder / "search.json", *(spec.PROFILES / file for file in shipped):
-        assert search.winners == Winners(**json.loads(path.read_bytes()))
+def test_every_row_has_the_same_budget():
+    for name, trials in ("readme", 8), ("hundred", 3):
+        assert {1 + sum(len(values) - 1 for values in row.search.values()) for row in spec.load(name).rows} == {trials}
 
 
-@pytest.mark.parametrize("name", ["grid", "hundred", "leaderboard"])
-def test_the_runs_committed_so_far_are_their_profiles(name, monkeypatch):
-    monkeypatch.setattr("experiments.jobs.partitioned", lambda dataset, data_dir, partition: partition.name)
-    profile, folder = spec.load(name), ROOT / "results" / name
-    winners = Winners.read(folder / "search/search.json", profile.rows) if name != "leaderboard" else Winners()
-    jobs = experiment.grid(Maker(profile, "data", CIFAR), winners, folder, None)
-    left = Checker(load_data=False).todo(jobs)
-    assert len(jobs) - len(left) == len(read_runs(folder)) > 0
-
-
-def test_a_hundred_clients_start_from_the_grids_winners_with_three_trials_a_row():
-    winners = json.loads((spec.PROFILES / "grid.json").read_bytes())["rows"]
-    hundred = spec.load("hundred")
-    maker = Maker(hundred, "data", CIFAR)
-    assert [row.name for row in hundred.rows] == list(winners)
-    for row in hundred.rows:
-        assert 1 + sum(len(values) - 1 for values in row.search.values()) == 3
-        assert all(winners[row.name][flag] in values for flag, values in row.search.items())
-        own = {flag: winners[row.name][flag] for flag in row.search}
-        args = maker.job(row, hundred.settings[0], 0, Path("run"), {}, own, []).args
-        assert {flag: getattr(args, flag[2:].replace("-", "_")) for flag in winners[row.name]} == winners[row.name]
-        assert (args.clients - args.new_clients) * args.fraction == 10
-
-
-def test_cards_that_torch_cannot_use_do_not_narrow_the_grid(monkeypatch):
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    for available, devices in (False, [""] * common.CORES), (True, ["0", "1", "2"]):
+def test_a_gpu_takes_several_jobs_and_one_that_torch_cannot_use_takes_none(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(running, "CORES", 6)
+    for available, devices in (False, [""] * 6), (True, ["4", "6"] * 3):
         monkeypatch.setattr(torch.cuda, "is_available", lambda answer=available: answer)
-        assert running.devices() == devices
-
-
-def test_the_launcher_skips_finished_runs_and_outlives_a_failure(tiny):
-    launch("fedavg --out done", *tiny)
-    lines = ""
-    for python, flags in ("false", "--out done"), ("false", "--out done --lr 0.5"), (sys.executable, "--out new"):
-        words = [python, ROOT / "fedavg.py", *tiny, "--name", "fedavg", "--seed", 0, *flags.split()]
-        lines += f"1\t{shlex.join(map(str, words))}\n"
-    assert [Job.parse(line).finished() for line in lines.splitlines()] == [True, False, False]
-    command = [sys.executable, ROOT / "tools/launch.py", "--jobs", "1"]
-    done = subprocess.run(command, input=lines, capture_output=True, text=True)
-    assert done.returncode == 1 and "2 of 3 runs to do" in done.stdout and "1 of 2 runs failed" in done.stderr
-    assert read_runs(Path("new"))[0].finished
+        assert running.slots(0, on_gpu=True) == devices

@@ -1,13 +1,14 @@
-"""Every script on the pretend GPU."""
+"""Every script on the pretend GPU, and on a real one if there is one."""
 
 import pytest
 import torch
 
 import fedavg
+from fedmto_support import machine
 from helpers import OPTIONS, SCRIPTS, launch, refusal, scores
 from pretend_gpu import pretend_gpu, there
 
-COMMANDS = [*SCRIPTS, "fedmto --score fitted --first-weight 0", "perfedavg --hessian-free"]
+COMMANDS = [*SCRIPTS, "fedmto --keep-best", "perfedavg --hessian-free"]
 FEWER = {"extras.fedala": ["--max-weight-epochs", 2], "pfedme": ["--inner-steps", 1]}
 FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
 
@@ -72,3 +73,18 @@ def test_a_card_without_kernels_is_told_what_to_do(flags, monkeypatch):
     monkeypatch.setattr(torch, "ones", ones)
     line = refusal("fedavg --device cuda", *flags)
     assert "--device cpu" in line and "CUDA 12.6" in line
+
+
+def test_a_device_that_computes_another_gradient_is_refused(flags, monkeypatch):
+    relu = torch.relu
+    monkeypatch.setattr(torch.nn.functional, "relu", lambda x, **_: relu(x) * (1.1 if there(x) else 1))
+    with pytest.raises(SystemExit, match="another gradient"):
+        waits("fedavg", *flags)
+
+
+def test_a_gpu_scores_large_pictures_in_smaller_pieces():
+    with pretend_gpu():
+        small, large = (
+            machine.pieces(torch.empty(n, 3, side, side, device="cuda"))[0] for n, side in ((2000, 32), (99, 224))
+        )
+    assert len(small) > 1000 and large.nbytes <= small.nbytes

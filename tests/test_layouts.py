@@ -1,4 +1,4 @@
-"""Folder trees and tables of labels: each loads with its true labels, or is refused with what to pass."""
+"""Folder trees: each loads with its true labels, or is refused with what to pass."""
 
 import json
 import re
@@ -26,22 +26,25 @@ def draw(*patterns):
 @pytest.mark.parametrize(
     "patterns, layout, classes, told",
     [
-        ("train/Cat,Dog/images val,test/images", None, PETS, "left out: 4, such as test/images"),
+        ("train/Cat,Dog/images val,test/images", "split/class", PETS, "(images) are left out: 4"),
         ("Cat,Dog/images", None, PETS, ""),
         ("train/Cat,Dog valid/Cat test/unknown", None, {"Cat": 4, "Dog": 2}, "test/unknown"),
+        ("train/Cat,Dog test", None, PETS, "such as test/p"),
         ("train/Cat,Dog test/cat,dog", None, {"Cat": 4, "Dog": 4}, "cat as Cat"),
-        ("train/A,a test/a", None, {"A": 2, "a": 4}, "pooled"),
-        ("PetImages/Cat,Dog", None, PETS, "PetImages"),
-        ("zip/data/train,test/Cat,Dog", None, {"Cat": 4, "Dog": 4}, "pooled"),
-        ("Cat/one,two Dog/three", None, {"Cat": 4, "Dog": 2}, ""),
-        ("Cat/one,two Dog/three", "class", {"Cat": 4, "Dog": 2}, ""),
+        ("train/A,a test/a", None, {"A": 2, "a": 4}, ""),
+        ("train/A,B test/a", None, {"A": 4, "B": 2}, "a as A"),
+        ("PetImages/Cat,Dog", None, PETS, ""),
+        ("zip/data/train,test/Cat,Dog", None, {"Cat": 4, "Dog": 4}, ""),
+        ("Cat/one,two Dog/three", "class", {"Cat": 4, "Dog": 2}, "class/group"),
         ("Cat,Dog/images,masks", "class/images", PETS, "Cat/masks"),
-        ("Cat,Dog/images,masks", "class", {"Cat": 4, "Dog": 4}, ""),
-        ("train/Cat,Dog test/cat", "class", PETS | {"cat": 2}, "pooled"),
-        ("seg_train,seg_test/Cat,Dog", "split/class", {"Cat": 4, "Dog": 4}, "pooled"),
+        ("Cat,Dog/images,masks", "class", PETS, "masks are left out: 4"),
+        ("train/Cat,Dog test/cat", "class", {"Cat": 4, "Dog": 2}, "cat as Cat"),
+        ("seg_train,seg_test/Cat,Dog", "split/class", {"Cat": 4, "Dog": 4}, ""),
+        ("train,extra/Cat,Dog", "train/class", PETS, "such as extra/Cat"),
         ("art,photo/Cat,Dog photo", "client/class", {"Cat": 4, "Dog": 4}, "left out: 2, such as photo/p"),
         ("art/Cat,Dog photo/cat", "client/class", {"Cat": 4, "Dog": 2}, "cat as Cat"),
         ("a/one/Cat,Dog b/two/Cat,Dog", "client/*/class", {"Cat": 4, "Dog": 4}, ""),
+        ("pets/Cat,Dog wild/Fox", "*/class", PETS | {"Fox": 2}, ""),
     ],
 )
 def test_a_tree_loads_with_its_true_classes(patterns, layout, classes, told, capsys):
@@ -62,18 +65,22 @@ def test_a_tree_loads_with_its_true_classes(patterns, layout, classes, told, cap
         ("art,photo/Cat,Dog", "client/class"),
         ("art,photo/Cat,Dog photo", "client/class"),
         ("a,b/train,test/Cat,Dog", "client/split/class"),
-        ("a/one/Cat,Dog b/two/Cat,Dog", "client/*/class"),
+        ("a/one/Cat,Dog b/two/Cat,Dog", "client/group/class"),
         ("zip/art,photo/Cat,Dog", "*/client/class"),
         ("train/art,photo/Cat,Dog", "split/client/class"),
         ("train/train/Cat,Dog test/test/Cat,Dog", "split/*/class"),
         ("Cat,Dog/images,masks", "class/images"),
+        ("A/Cat B/Dog", "*/class"),
+        ("Cat/one,two Dog/three", "class/group"),
+        ("Cat,Dog copy/Cat,Dog", "*/class"),
+        ("train,test,extra/Cat,Dog", "*/class"),
     ],
 )
 def test_an_ambiguous_tree_is_refused_with_a_path_and_a_layout_that_works(patterns, layout):
     paths = draw(*patterns.split())
     line = refusal("fedavg --dataset tree")
     assert any(path in line for path in paths.values()) and re.search(rf" {re.escape(layout)}([ ;,]|$)", line)
-    assert layout == "class" or load("tree", "--layout", layout).classes == ["Cat", "Dog"]
+    assert layout == "class" or "copy" in patterns or load("tree", "--layout", layout).classes == ["Cat", "Dog"]
 
 
 @pytest.mark.parametrize("layout", ["client", "class/class", "clients/class", "client/class", ""])
@@ -93,6 +100,52 @@ def test_each_site_keeps_its_test_set_and_the_header_says_what_was_read(capsys):
     assert json.loads(Path("run/config.json").read_text())["client_names"] == ["Köln", "Oslo"]
 
 
+@pytest.mark.parametrize(
+    "patterns, layout, lost",
+    [
+        ("Oslo/train,test/Cat,Dog Bern/Entrainement/Cat,Dog", "client/split/class", "Bern/Entrainement"),
+        ("Oslo/train,test/Cat,Dog Oslo/Cat", "client/split/class", "Oslo/Cat"),
+        ("Oslo/Cat,Dog Bern", "client/class", "Bern"),
+        ("Cat,Dog copy/Cat,Dog", "*/class", "Cat/p"),
+        ("Oslo/Cat,cat", "client/class", "'cat' (Oslo/cat/p1.png) is also spelt 'Cat'"),
+        ("Oslo,oslo/Cat,Dog", "client/class", "also spelt 'Oslo'"),
+        ("Cat,Dog,?", "class", "missing value"),
+        ("Oslo/train,test/Cat,Dog Bern/test/unknown", "client/split/class", "client Bern"),
+    ],
+)
+def test_nothing_labelled_is_lost_or_doubled_without_a_refusal(patterns, layout, lost):
+    draw(*patterns.split())
+    assert lost in refusal(f"fedavg --dataset tree --layout {layout}")
+
+
+def test_spellings_at_different_sites_are_one_class():
+    draw("Oslo/0,1,caf\N{LATIN SMALL LETTER E WITH ACUTE}", "Cork/00,1.0,Cafe\N{COMBINING ACUTE ACCENT} ")
+    assert np.bincount(load("tree", "--layout", "client/class").y).tolist() == [4, 4, 4]
+
+
+def test_masks_reports_and_lost_and_found_are_strays(capsys):
+    draw("Cat,Dog")
+    clean = load("tree")
+    for stray in "Cat/p0_mask.png", "Cat/p0_mask_1.png", "Dog/p1-seg.tif", "results/curves.png", "lost+found/1.png":
+        save(f"tree/{stray}", np.eye(16, dtype=bool))
+    Path("tree/results/tables").mkdir()
+    Path("tree/results/tables.md").touch()
+    assert same(load("tree"), clean) and "masks are left out: 3" in capsys.readouterr().out
+
+
+def test_a_class_of_unreadable_scans_a_picture_in_two_classes_and_parcels_are_refused():
+    paths = draw("Cat,Dog")
+    for name, content, told in [
+        ("Fox/1.dcm", b"", "Fox/1.dcm"),
+        ("Dog/p0.png", Path("tree", paths[0]).read_bytes(), "several labels"),
+        ("metadata.jsonl", "\n".join(json.dumps({"file": path}) for path in paths.values()).encode(), "metadata.jsonl"),
+    ]:
+        Path("tree", name).parent.mkdir(exist_ok=True)
+        Path("tree", name).write_bytes(content)
+        assert told in refusal("fedavg --dataset tree")
+        Path("tree", name).unlink()
+
+
 def test_links_count_nothing_twice():
     draw("Cat,Dog")
     clean = load("tree")
@@ -102,74 +155,9 @@ def test_links_count_nothing_twice():
     assert same(load("tree"), clean)
 
 
-@pytest.fixture
-def rows():
-    """The path, label, client and split of each picture of a tree."""
-    paths = draw("Köln,Oslo/train,test/Cat,Dog").values()
-    return [[path, *(path.split("/")[i] for i in (2, 0, 1))] for path in paths]
-
-
-def write(rows, header="image,label,client,split", separator=",", encoding="utf-8"):
-    lines = [header, *(separator.join(row) for row in rows)]
-    Path("tree/labels.csv").write_bytes("\r\n".join(lines).encode(encoding))
-    return "tree/labels.csv"
-
-
-@pytest.mark.parametrize(
-    "name",
-    [str, lambda p: Path(p).name, lambda p: Path(p).stem, lambda p: p[:-4], lambda p: ".\\" + p.replace("/", "\\")]
-    + [lambda p: str(Path("tree", p).absolute())],
-)
-def test_a_table_equals_the_tree(name, rows):
-    table = write([[name(path), *rest] for path, *rest in rows])
-    assert same(load(table), load("tree", "--layout", "client/split/class"))
-
-
-@pytest.mark.parametrize("separator", [";", "\t", ", "])
-def test_a_table_as_a_spreadsheet_saves_it(separator, rows, capsys):
-    clean = load(write(rows))
-    header = "My study\r\n\r\n" + separator.join(["File ", "DX", "Hospital", "Split", "age"])
-    table = write([*([*row, "40"] for row in rows[::-1]), [""] * 5], header, separator, "utf-8-sig")
-    assert same(load(table, "--columns", "image=file,label=dx,client=hospital"), clean)
-    assert "left out of tree/labels.csv: age" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    "row, cause",
-    [
-        ("gone.png,Cat,Oslo,test", "no picture 'gone.png'"),
-        ("p0,Cat,Oslo,test", "on line 2 too"),
-        ("twin,Cat,Oslo,test", "could be"),
-        ("more.png,,Oslo,test", "label is empty"),
-        ("more.png,#N/A,Oslo,test", "label is empty"),
-        ("more.png,cat,Oslo,test", "spelt 'Cat' on line 2"),
-        ("more.png,Ｃat.,Oslo,test", "spelt 'Cat' on line 2"),
-        ("more.png,Cat,Oslo\0,test", "spelt 'Oslo'"),
-        ("more.png,Cat", "client is empty"),
-        ("more.png,Cat,Oslo,fold 1", "split 'fold 1'"),
-        ("more.png,Cat,Oslo,Norway,test", "5 cells"),
-    ],
-)
-def test_a_faulty_row_is_named_with_its_line(row, cause, rows):
-    for name in "more.png", "a/twin.png", "b/twin.jpg":
-        save(f"tree/{name}", np.zeros((4, 4), np.uint8))
-    line = refusal(f"fedavg --dataset {write([*rows, [row]])}")
-    assert "line 18" in line and cause in line
-
-
-def test_other_faults_of_a_table(rows, capsys):
-    assert "CSV UTF-8" in refusal(f"fedavg --dataset {write(rows, encoding='cp1252')}")
-    assert "'a,b,c,d'. Pass --columns" in refusal(f"fedavg --dataset {write(rows, 'a,b,c,d')}")
-    assert "0 columns called site" in refusal(f"fedavg --dataset {write(rows)} --columns client=site")
-    assert "must be like" in refusal(f"fedavg --dataset {write(rows)} --columns labels=dx")
-    assert "labels.csv names the pictures" in refusal("fedavg --dataset tree")
-    load(write(rows[1:]))
-    assert f"does not name are left out: 1, such as {rows[0][0]}" in capsys.readouterr().out
-
-
 def test_another_layout_continues_a_run_only_if_it_reads_the_same_data():
-    draw("a/one,two/Cat,Dog")
-    command = "fedavg --dataset tree --clients 2 --model small --out run --rounds"
-    launch(f"{command} 1 --layout */*/class")
-    assert len(launch(f"{command} 2 --layout a/*/class").metrics) == 2
-    assert "fingerprint" in refusal(f"{command} 3 --layout a/class")
+    draw("a/one,two/Cat,Dog", "a/one/Cat,Dog")
+    command = "fedavg --dataset tree --clients 1 --model small --out run --rounds"
+    launch(f"{command} 1 --layout _/_/class")
+    assert len(launch(f"{command} 2 --layout a/_/class").metrics) == 2
+    assert "another --dataset" in refusal(f"{command} 3 --layout a/one/class")

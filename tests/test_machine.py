@@ -2,21 +2,19 @@
 
 import errno
 import io
+import json
 import os
 import re
-import socket
 import struct
 import subprocess
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import torch
 
-import common
 import fedavg
-from fedmto_support import flags, limits, machine
+from fedmto_support import console, machine
 from helpers import ROOT, launch, make_run, refusal, scores
 
 POSIX = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -42,58 +40,21 @@ def test_a_cpu_quota_bounds_the_cores(group, files, cores, monkeypatch):
     for name, text in (files | {"proc/self/cgroup": group}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text + "\n")
-    assert limits.usable_cores(Path()) == cores
-
-
-@pytest.mark.parametrize("device, workers", [("cpu", 8), ("mps", 1), ("cuda:1", 1), ("xpu", 1)])
-def test_any_device_but_the_cpu_gets_one_worker(device, workers):
-    args = Namespace(device=device)
-    flags.settle(args, common.make_parser(""), "mine", 8)
-    assert args.workers == workers
-
-
-@POSIX
-@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
-def test_a_file_system_without_locks_runs_and_still_refuses_a_second_writer(number, tiny, monkeypatch, capsys):
-    def lockf(*_):
-        raise OSError(number, os.strerror(number))
-
-    monkeypatch.setattr("fcntl.lockf", lockf)
-    first = make_run(*tiny, "--out", "run").rounds()
-    next(first)
-    assert "no locks" in capsys.readouterr().out and "in use" in refusal("fedavg --out run", *tiny)
-    first.close()
-    assert not Path("run/.owner").exists()
-
-    owner = Path("other/.owner")
-    owner.parent.mkdir()
-    owner.write_text("another-node 1")
-    assert "another-node" in refusal("fedavg --out other --rounds 1", *tiny)
-    os.utime(owner, (0, 0))
-    launch("fedavg --out other --rounds 1", *tiny)
-    with subprocess.Popen(["true"]) as dead:
-        owner.write_text(f"{socket.gethostname()} {dead.pid}")
-    assert len(launch("fedavg --out other", *tiny).metrics) == 3
+    assert machine.usable_cores(Path()) == cores
 
 
 @pytest.mark.parametrize("place", ["common.to_input", "fedavg.client_update", "numpy.load"])
-@pytest.mark.parametrize("device", ["cpu", "gpu"])
+@pytest.mark.parametrize("device", ["cpu", "gpu", "cublas"])
 def test_memory_that_runs_out_is_one_line(place, device, tiny, monkeypatch):
     def greedy(*_):
         if device == "gpu":
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        if device == "cublas":
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`")
         torch.empty(2**58)
 
     monkeypatch.setattr(place, greedy)
     assert "memory ran out: lower --image-size" in refusal("fedavg", *tiny)
-
-
-def test_memory_that_runs_out_in_a_scripts_own_line_is_one_line(tiny, capsys, monkeypatch):
-    monkeypatch.setattr(machine, "usable_memory", lambda: 1e5)
-    launch("fedavg --rounds 1 --device cpu", *tiny)
-    assert "If the run is killed, lower" in capsys.readouterr().err
-    sys.excepthook(MemoryError, MemoryError(), None)
-    assert re.fullmatch("error: memory ran out: .*\n", capsys.readouterr().err)
 
 
 def test_a_finite_blow_up_is_told_in_its_round_and_recorded(tiny, capsys, monkeypatch):
@@ -144,8 +105,7 @@ def test_lost_metrics_get_advice_that_works(keep, tiny):
     path.write_text("".join(path.read_text().splitlines(True)[keep]) if keep else "junk\n")
     assert re.search("delete .*checkpoint.pt", refusal("fedavg --out run --rounds 4", *tiny))
     Path("run/checkpoint.pt").unlink()
-    if not keep:
-        path.unlink()
+    path.unlink()
     launch("fedavg --out run --rounds 4", *tiny)
     assert scores("run")[:3] == whole
 
@@ -169,3 +129,34 @@ def test_a_name_given_to_a_finished_run_renames_it_and_lasts(tiny):
     launch("fedavg --out run --rounds 1 --name Mine", *tiny)
     assert '"name": "Mine"' in Path("run/config.json").read_text()
     assert launch("fedavg --out run", *tiny).config["name"] == "Mine"
+
+
+@POSIX
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_still_runs(number, tiny, monkeypatch):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    launch("fedavg --out run --rounds 1", *tiny)
+    assert len(launch("fedavg --out run", *tiny).metrics) == 3
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda:1", "xpu"])
+def test_any_device_but_the_cpu_gets_one_worker(device, capsys):
+    with pytest.raises(SystemExit):
+        launch(f"fedavg --device {device} --dry-run")
+    assert json.loads(capsys.readouterr().out)["settings"]["workers"] == 1
+    assert "--workers 1" in refusal("fedavg --device mps --workers 2")
+
+
+def test_a_gpu_that_torch_cannot_use_is_pointed_out(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    launch("fedavg --rounds 1", *tiny)
+    assert "driver 580" in capsys.readouterr().out
+
+
+def test_a_command_is_quoted_for_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert console.command([r"C:\My Files\python.exe", "--out", r"runs\a"]) == r'"C:\My Files\python.exe" --out runs\a'

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import common
+from helpers import launch
 
 
 @pytest.fixture(autouse=True, params=[False, True], ids=["default", "onednn"])
@@ -15,7 +16,7 @@ def wide_layers(request, monkeypatch):
     """Both paths, whoever made this CPU."""
     if request.param and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("the oneDNN path is for x86")
-    monkeypatch.setattr(common, "AMD_AVX512", request.param)
+    monkeypatch.setattr("fedmto_support.views.AMD_AVX512", request.param)
 
 
 def rows_first(shape, classes):
@@ -82,3 +83,44 @@ def test_a_torch_without_the_private_operator_gives_the_same_gradient(monkeypatc
     expected = net.grad(w, x, y)
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     assert (net.grad(w, x, y) - expected).norm() < 1e-4 * expected.norm()
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = nn.Buffer(torch.zeros(1))
+
+    def forward(self, x):
+        return x * self.calls.add_(1)
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        (lambda m: m.body.append(nn.BatchNorm1d(128)), "GroupNorm"),
+        (lambda m: m.body.append(nn.BatchNorm1d(128, track_running_stats=False).eval()), "GroupNorm"),
+        (lambda m: m.body.append(nn.Dropout()), "dropout"),
+        (lambda m: m.body.append(Counting()), "buffers"),
+        (lambda m: m.body.append(nn.Linear(128, 7)), "does not take"),
+        (lambda m: setattr(m, "head", nn.Sequential(nn.Linear(128, 10))), "one trained nn.Linear"),
+        (lambda m: setattr(m, "head", nn.Linear(128, 10, bias=False)), "one trained nn.Linear"),
+        (lambda m: m.head.requires_grad_(False), "one trained nn.Linear"),
+        (lambda m: setattr(m, "neck", nn.Linear(128, 128)), "neck"),
+    ],
+)
+def test_a_backbone_that_is_no_function_of_its_vector_is_refused(change, cause):
+    change(module := common.small((1, 20, 20), 10))
+    with pytest.raises(SystemExit, match=cause):
+        common.Net(module, (1, 20, 20), "cpu")
+
+
+@pytest.mark.parametrize("script", ["fedmto", "fedper"])
+@pytest.mark.parametrize("layers, trained", [(1, 80_202 - 49_152 - 416), (9, 1290)])
+def test_frozen_parameters_stay_fixed_and_outside_the_vector(script, layers, trained, tiny, monkeypatch):
+    module = common.small((1, 20, 20), 10)
+    module.body[:layers].requires_grad_(False)
+    monkeypatch.setitem(common.MODELS, "small", lambda *_: module)
+    launch(f"{script} --save-models --out run", *tiny)
+    saved = torch.load("run/models.pt", weights_only=True)["clients"]["0"]
+    assert len(torch.load("run/checkpoint.pt", weights_only=True)["state"]["w"]) == trained
+    assert all(torch.equal(saved[name], own) != own.requires_grad for name, own in module.named_parameters())

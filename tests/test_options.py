@@ -1,50 +1,22 @@
 """The training options, new clients, and use from Python."""
 
+import importlib
 import pickle
-import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
 import torchvision.transforms.functional as TF
 
 import common
-import fedavg
 import oracles
-from helpers import ROOT, launch, make_run, record, refusal, scores
+import tools
+from helpers import edited, launch, make_run, record, scores
 from test_oracles import flat
-from test_released import SCORES, TWO_ROUNDS, assert_scores, users_copy
 
 PARSE = "    args = parser.parse_args(argv)\n"
-
-
-@pytest.mark.parametrize("flag", ["--momentum=0.9", "--weight-decay=0.1", "--lr-decay=0.5"])
-def test_a_script_that_cannot_honour_an_option_refuses_it(flag, tiny, monkeypatch):
-    with pytest.raises(SystemExit, match=f"{flag.split('=')[0]} needs a script that steps with client.sgd"):
-        users_copy("fedavg")([*tiny, flag])
-    monkeypatch.setattr(fedavg, "client_update", lambda client, net, w, args: w)  # opted in, and then edited
-    assert "would be ignored" in refusal(f"fedavg {flag}", *tiny)
-    assert "would be ignored" in refusal("fedavg --augment", *tiny)
-
-
-@pytest.mark.parametrize(
-    "own, given",
-    [
-        ('"--momentum", type=float', "--momentum 0.9"),
-        ('"--augment", action="store_true"', "--augment"),
-        ('"--no-augment", dest="augment", action="store_false"', ""),
-        ('"--new_clients", default=1', ""),
-        ('"--join-round", dest="other"', "--join-round soon"),
-        ('"--layout", default="mine"', ""),
-        ('"--columns"', "--columns 3"),
-        ('"--pixel-range"', "--pixel-range wide"),
-    ],
-)
-@pytest.mark.parametrize("first", ["", "    parser.parse_known_args([])\n"])
-def test_a_scripts_own_flag_wins_over_a_shared_option(own, given, first):
-    users_copy("fedavg", PARSE, f"{first}    parser.add_argument({own})\n{PARSE}")([*TWO_ROUNDS, *given.split()])
-    assert_scores("run", SCORES["fedavg"])
 
 
 def test_augmenting_crops_and_flips_training_batches_and_nothing_else(tiny):
@@ -87,24 +59,28 @@ def test_new_clients_wait_and_are_scored_apart(tiny):
 
 def test_a_script_that_trains_everyone_refuses_new_clients(tiny):
     with pytest.raises(SystemExit, match="--new-clients needs"):
-        users_copy("fedavg", "run.select()", "run.clients")([*tiny, "--new-clients", 1])
+        edited("fedavg", "run.select()", "run.clients")([*tiny, "--new-clients", 1])
 
 
-def test_changing_args_in_the_loop_gets_one_warning(tiny, capsys):
-    users_copy("fedavg", "        selected =", "        args.lr *= 0.5\n        selected =")(tiny)
-    assert capsys.readouterr().err.count("warning: args.lr changed inside the loop") == 1
+@pytest.mark.parametrize("flag", ["--momentum=0.9", "--weight-decay=0.1", "--lr-decay=0.5"])
+def test_only_a_script_that_says_sgd_takes_its_flags(flag, tiny):
+    with pytest.raises(SystemExit, match=flag):
+        edited("fedavg", ", sgd=True", "")([*tiny, flag])
 
 
-def test_main_returns_the_run_and_still_exits_0(tiny):
+def test_a_scripts_own_flag_may_not_have_a_shared_name(tiny):
+    with pytest.raises(SystemExit, match="--layout is a flag of every script"):
+        edited("fedavg", PARSE, f'    parser.add_argument("--layout")\n{PARSE}')(tiny)
+
+
+def test_main_returns_a_record_of_the_run(tiny):
     run = launch("fedavg --out run", *tiny)
-    assert run and run.metrics == common.read_metrics("run") and len(scores(run.folder)) == run.config["rounds"] == 3
+    assert run.metrics == common.read_metrics("run") and len(scores(run.folder)) == run.config["rounds"] == 3
     assert launch("fedavg --out run", *tiny) == pickle.loads(pickle.dumps(run)) != launch("fedavg", *tiny)
-    code = "import sys, common; sys.exit(common.Outcome.of([], {}, None))"
-    assert isinstance(run, common.Outcome) and subprocess.call([sys.executable, "-c", code], cwd=ROOT) == 0
 
 
-def test_a_scripts_own_layout_flag_may_not_change_midway():
-    main = users_copy("fedavg", PARSE, f'    parser.add_argument("--layout")\n{PARSE}')
-    main([*TWO_ROUNDS, "--layout", "a"])
-    with pytest.raises(SystemExit, match="--layout a, not b"):
-        main([*TWO_ROUNDS, "--layout", "b"])
+@pytest.mark.parametrize("command, script", [("bin/fedper", "fedper"), ("fedmto-local.exe", "local")])
+def test_an_installed_command_runs_its_script_and_returns_nothing(command, script, tiny, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fedmto_extras", importlib.import_module("extras"))
+    monkeypatch.setattr(sys, "argv", [command, *map(str, tiny), "--out", "run"])
+    assert tools.script() is None and f'"algorithm": "{script}"' in Path("run/config.json").read_text()

@@ -1,47 +1,42 @@
 """The report, on made-up runs whose right answers are known."""
 
-import csv
-import itertools
 import json
+import os
 import re
 import shutil
-import statistics
+import tarfile
+from itertools import product
 from pathlib import Path
 
-import bench
-import claims
-import figures
+import numpy as np
 import pytest
-import report
-import search
 
-from common import read_metrics
-from helpers import ROOT, launch
-from results import KNOWN, arrange, read_runs
-from test_released import SETTING
+from helpers import launch, table
+from tools import bench, report
+from tools.reporting import figures
+from tools.reporting.runs import KNOWN, arrange, read_runs
+from tools.reporting.sites import auc
+from tools.reporting.tables import student
 
 CONFIG = {"format": 1, "dataset": "mnist", "data_fingerprint": "a", "shape": [1, 28, 28], "classes": list("0123456789")}
 CONFIG |= {"split": "dirichlet", "beta": 0.1, "classes_per_client": 2, "noise": 0, "clients": 2, "fraction": 1.0}
 CONFIG |= {"model": "small", "batch_size": 32, "local_epochs": 1, "rounds": 5, "validate": False, "lr": 0.03, "seed": 0}
-CONFIG |= {"label_counts": [[1] * 10, [2] * 10]}
+CONFIG |= {"label_counts": [[1] * 10, [2] * 10], "image_size": None}
 CIFAR = {"dataset": "stand-in", "data_fingerprint": "b", "shape": [3, 32, 32]}
 SPLITS = [{"split": "pathological"}, {"beta": 0.1}, {"beta": 0.3}, {"beta": 0.5}]
 
 
 def fake(name, curve, std=5, diverged=False, also=None, **settings):
-    folder = Path("runs", f"{len(list(Path().glob('runs/*'))):03}")
+    place = Path("runs", settings.get("dataset", "mnist"))
+    folder = place / f"{len(list(place.glob('*'))):03}"
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | {"name": name} | settings))
     curve = curve if isinstance(curve, list) else [curve] * 5
-    row = {"std": std, "correct": [1, 3], "total": [4, 4], "worst10": 1, "seconds": 2, "bytes": 3e6}
+    row = {"std": std, "correct": [1, 3], "total": [4, 4], "worst10": 1, "seconds": 2, "bytes": 3e6, "loss": 1}
     rows = [row | (also or {}) | {"round": i, "accuracy": accuracy} for i, accuracy in enumerate(curve, 1)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     if diverged:
         (folder / "diverged.txt").touch()
-
-
-def table(name):
-    return list(csv.reader(Path(f"runs/tables/{name}.csv").read_text("utf-8-sig").splitlines()))
 
 
 def test_cells_are_means_over_seeds_and_gaps_are_marked(no_figures, capsys):
@@ -51,16 +46,16 @@ def test_cells_are_means_over_seeds_and_gaps_are_marked(no_figures, capsys):
     fake("apfl", [95], diverged=True)
     fake("fedrep", [99, 99])
     report.main(["runs"])
-    assert dict(table("table4")[1:]) == {
-        "FedAvg": "62.00 ± 2.83",
+    assert dict(table("final")[1:]) == {
+        "FedAvg": "52.00 ± 2.83",
         "FedPer": "90.00 (1 of 2 seeds; missing)",
         "FedRep": "missing, unfinished",
         "APFL": "diverged, missing",
     }
-    assert table("final")[1][1] == "52.00 ± 2.83" and table("upload")[1][1] == "3.00 ± 0.00"
+    assert table("upload")[1][1] == "3.00 ± 0.00"
     assert "**" not in Path("runs/tables.md").read_text("utf-8")  # the column is only partly run
     assert "pip install matplotlib" in capsys.readouterr().out
-    assert not Path("runs/tables/scorecard.csv").exists()  # four methods cannot test the paper's claims
+    assert "best round" not in Path("runs/tables.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -85,9 +80,9 @@ def test_a_users_name_stays_text_and_the_same_runs_give_the_same_bytes(tiny):
     assert outputs[0] == outputs[1] and {Path(f"runs/curves-tiny-npz.{end}") for end in ("png", "pdf")} < set(
         outputs[0]
     )
-    assert table("table4")[1][0] == r"'=a_b|$\x{$&"
+    assert table("final")[1][0] == r"'=a_b|$\x{$&"
     assert r"| =a\_b\|\$\\x{\$\& |" in Path("runs/tables.md").read_text("utf-8")
-    assert r"=a\_b\textbar{}\$\textbackslash{}x\{\$\& &" in Path("runs/tables/table4.tex").read_text("utf-8")
+    assert r" =a\_b\textbar{}\$\textbackslash{}x\{\$\& &" in Path("runs/tables/final.tex").read_text("utf-8")
 
 
 def test_a_users_methods_look_unlike_every_known_one():
@@ -96,97 +91,6 @@ def test_a_users_methods_look_unlike_every_known_one():
         fake(name, 50)
     [axis] = figures.curves(arrange(read_runs(Path("runs"))), rows, rows, "title").axes
     assert len({line.get_color() for line in axis.lines}) == len(rows)
-
-
-def fake_grid(change, seeds=(0,), cell=4):
-    """A grid that bears the paper out, but for `change`, which is added to a row's accuracy."""
-    for seed in seeds:
-        for data, leads in ({}, [11.9, 5.17, 3.6, 2.1]), (CIFAR, [20, 19, 15, 11]):
-            for j, split in enumerate(SPLITS):
-                ours = 90 + 3 * seed - (0.01 if data else 0) * j
-                for name in KNOWN[:13]:
-                    behind = {"FedMTO": 0, "BaseMTO2": 0, "Local": 11, "BaseMTO1": 9}.get(name, [4, 3, 5, 7][j])
-                    behind = leads[j] if name in KNOWN[:2] else behind
-                    curve = [ours - behind + step for step in change.get(name, [0] * 5)]
-                    fake(name, curve, std=3 if name == "FedMTO" else 5, seed=seed, **data, **split)
-    columns = arrange(read_runs(Path("runs")))
-    return {row[0]: row[cell] for row in claims.scorecard(columns, columns).rows[1:]}
-
-
-@pytest.mark.parametrize(
-    "change, claim, verdict",
-    [
-        ({}, "C4", "holds"),
-        ({}, "C5", "holds"),
-        ({}, "C6", "holds"),
-        ({}, "C7", "holds"),
-        ({}, "C9", "holds"),
-        ({}, "C10", "holds"),
-        ({"FedAvg": [-50] * 5}, "C3", "holds in direction"),
-        ({"APFL": [3.5] * 5}, "C4", "too close to call"),
-        ({"APFL": [4.5] * 5}, "C4", "does not hold"),
-        ({"BaseMTO2": [2] * 5}, "C10", "does not hold"),
-        ({"Local": [0, 0, 0, 0, 1]}, "C9", "not testable at this length"),
-        ({"Local": [0]}, "C8", "lacks finished runs"),
-    ],
-)
-def test_verdicts(change, claim, verdict):
-    assert fake_grid(change)[claim] == verdict
-
-
-def test_differences_are_paired_by_seed():
-    """Seeds lie 3 points apart, but within each seed BaseMTO1 is exactly 0.1 ahead."""
-    assert fake_grid({"BaseMTO1": [-1.9] * 5}, seeds=(0, 1, 2))["C8"] == "holds"
-
-
-def test_the_search_picks_by_the_mean_and_never_a_diverged_value(capsys):
-    for lr, fedavg, local in (0.01, 50, 60), (0.03, 49, 63), (0.1, 80, 80):
-        fake("FedAvg", fedavg, lr=lr, validate=True)
-        fake("Local", local, lr=lr, lam=0, validate=True, diverged=lr == 0.1)
-        fake("FedProx", 1 / lr, mu=lr, validate=True)
-    search.main(["runs", "--shared-lr"])
-    assert capsys.readouterr().out == "0.03\n"
-    search.main(["runs"])
-    assert "| FedProx | **--mu 0.01** | **100.00** |" in Path("runs/search.md").read_text()
-
-
-def test_the_grids_tables_and_verdicts_follow_from_the_committed_runs(no_figures):
-    committed = ROOT / "results/grid"
-    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("search", "tables*", "*.png", "*.pdf", "*.pt"))
-    text = markdown()
-    assert text == (committed / "tables.md").read_text("utf-8")
-    readme, page = ((ROOT / name).read_text("utf-8") for name in ("README.md", "docs/results.md"))
-    (_, *columns), *final = table("final")
-    seeded = [1 + columns.index(f"CIFAR-10 (JPEG copy), β = {beta}") for beta in (0.1, 0.5)]
-    lines = text.split("## ")[1].split("\n\n")[1].splitlines()[2:]
-    assert len(final) == 12
-    for line, accuracy, spread in zip(lines, final, table("final-std")[1:], strict=True):
-        cells = line.replace(" (3 seeds)", "").strip("| ").split(" | ")  # with their bold
-        assert f"| {' | '.join(cells[i] for i in (0, *seeded))} |" in readme
-        for i in seeded:
-            assert f"| {accuracy[0]} | {accuracy[i]} | {spread[i]} |".replace(" (3 seeds)", "") in page
-        once = [cell.replace(" (1 seed)", "") for i, cell in enumerate(accuracy) if i not in seeded]
-        assert f"| {' | '.join(once)} |" in page
-    told = [line.split(" | ")[2].strip("*") for line in page.splitlines() if re.match(r"\| C\d", line)]
-    assert len(told) == 10 and told == [row[4] for row in table("scorecard")[1:]]
-    for name in "Base", "BaseMTO1", "BaseMTO2", "FedMTO":
-        cells = []
-        for beta, score in itertools.product((0.1, 0.5), ("accuracy", "std")):
-            last = [read_metrics(run)[-1][score] for run in committed.glob(f"cifar10/{beta}/{name}-seed*/")]
-            cells.append(f"{statistics.mean(last):.2f} ± {statistics.stdev(last):.2f}")
-        assert re.search(rf"\| {name}, [^|]+" + re.escape(f"| {' | '.join(cells)} |"), page)
-        once = [read_metrics(committed / f"cifar10/{split}/{name}-seed0")[-1] for split in ("pathological", 0.3)]
-        cells = [f"{last[score]:.2f}" for last in once for score in ("accuracy", "std")]
-        assert f"| {name} | {' | '.join(cells)} |" in page
-
-
-def test_the_table_of_a_hundred_clients_follows_from_the_committed_runs(no_figures):
-    committed = ROOT / "results/hundred"
-    shutil.copytree(committed, "runs", ignore=shutil.ignore_patterns("tables*", "*.pt"))
-    assert markdown() == (committed / "tables.md").read_text("utf-8")
-    final, before, after = (dict(table(name)[1:]) for name in ("final", "new-before", "new"))
-    page = (ROOT / "docs/results.md").read_text("utf-8")
-    assert len(final) == 12 and all(f"| {row} | {final[row]} | {before[row]} | {after[row]} |" in page for row in final)
 
 
 def test_the_benchmarks_plain_loop_does_the_same_work(tiny, capsys):
@@ -202,33 +106,23 @@ def markdown():
 
 
 def test_the_report_leads_with_final_accuracy_and_bolds_all_within_the_margin(no_figures):
-    for seed, (close, steady) in enumerate([(-2, -0.5), (1, -0.5), (-2, -0.6)]):
+    """Gaps of 2, 0.5 and 2 have a mean of three standard errors, where Student's t asks for 4.3."""
+    for seed, (close, steady) in enumerate([(-2, -0.5), (-0.5, -0.5), (-2, -0.6)]):
         for name, gap in {"best": 0, "close": close, "steady": steady}.items():
             fake(name, [99, 0, 0, 0, 50 + 10 * seed + gap], seed=seed)
     first = markdown().split("## ")[1]
     assert first.startswith("Test accuracy in the final round") and "3 seeds" in first and "Table 4" not in markdown()
-    assert "best | **60.00 ± 10.00**" in first and "close | **59.00" in first and "steady | 59.47" in first
-
-
-@pytest.mark.parametrize("last_gap, close", [(3, "**49.00**"), (1.5, "49.00")])
-def test_repeats_give_one_seed_a_margin_and_stay_out_of_its_cells(last_gap, close, no_figures):
-    """Gaps of 1, 1 and 3 have an sd of 1.15, so a margin of 2.3; with 1.5 for 3, it is 0.58."""
-    for seed, gap in (1, 1), (2, last_gap):
-        fake("FedMTO", 70, seed=seed)
-        fake("FedPer", 70 - gap, seed=seed)
-    Path("runs").rename("repeats")
-    fake("FedMTO", 50)
-    fake("FedPer", 49)
-    assert "| FedPer | 49.00 |" in markdown()
-    report.main(["runs", "--repeats", "repeats"])
-    assert f"| FedPer | {close} |" in Path("runs/tables.md").read_text("utf-8").split("## ")[1]
+    assert "best | **60.00 ± 10.00**" in first and "close | **58.50" in first and "steady | 59.47" in first
 
 
 @pytest.mark.parametrize("sign", [{"loss": 2e8}, {"blown_up": True}])
 def test_a_blown_up_run_is_marked_and_never_bold(sign, no_figures):
     fake("apfl", 90, also=sign)
     fake("fedavg", 50)
-    assert "| APFL | 90.00 (blew up) |" in markdown() and "| FedAvg | **50.00** |" in markdown()
+    assert "| APFL | 90.00 (blew up) |" in markdown() and "**" not in markdown()
+    fake("apfl", 90, seed=1)
+    fake("fedavg", 50, seed=1)
+    assert "| APFL | 90.00 ± 0.00 (blew up) |" in markdown() and "| FedAvg | **50.00 ± 0.00** |" in markdown()
 
 
 def test_runs_of_edited_source_are_marked_or_parted_and_none_is_dropped(no_figures):
@@ -252,15 +146,6 @@ def test_runs_of_edited_source_are_marked_or_parted_and_none_is_dropped(no_figur
     }
 
 
-def test_a_released_run_shares_a_cell_with_a_newer_one_at_the_defaults(no_figures):
-    shutil.copytree(ROOT / "tests/released/finished", "runs/old")
-    launch("fedper --seed 1 --out runs/new", *SETTING)
-    launch("fedper --seed 1 --out runs/other --momentum 0.5", *SETTING)
-    [column] = arrange(read_runs(Path("runs")))
-    seeds = {row: sorted(cell) for row, cell in column.cells.items()}
-    assert seeds == {"FedPer (momentum 0.0)": [0, 1], "FedPer (momentum 0.5)": [1]}
-
-
 def test_validation_is_never_called_test(no_figures):
     fake("fedavg", 50, validate=True)
     assert "Validation accuracy" in markdown() and "test" not in markdown().lower()
@@ -274,15 +159,6 @@ def test_rounds_and_upload_to_a_target_and_new_clients(no_figures):
     assert table("target-upload")[1][1] == "9.00" and table("new")[1][1] == table("new-before")[1][1] == "33.00"
 
 
-def test_only_what_an_earlier_report_wrote_is_cleared_away(no_figures, capsys):
-    fake("fedavg", 50)
-    report.main(["runs", "--target", "40"])
-    Path("runs/curves-mine.png").touch()
-    report.main(["runs"])
-    assert not list(Path("runs/tables").glob("target*")) and Path("runs/curves-mine.png").exists()
-    assert "obsolete: curves-mine.png" in capsys.readouterr().out
-
-
 def test_a_band_is_the_tables_deviation_whole_and_labelled():
     for seed, accuracy in enumerate([40, 50, 60]):
         fake("FedAvg", [accuracy - 30] + [accuracy] * 4, seed=seed)
@@ -291,7 +167,7 @@ def test_a_band_is_the_tables_deviation_whole_and_labelled():
     heights, (low, high) = figure.axes[0].collections[0].get_paths()[0].vertices[:, 1], figure.axes[0].get_ylim()
     assert set(heights) == {10, 30, 40, 60} and low <= 10 and high >= 60
     assert "sd over seeds" in figure.legends[0].texts[-1].get_text()
-    dots = figures.clients(columns, ["FedAvg"], KNOWN, "title").axes[0].collections[0].get_offsets()
+    dots = figures.clients(columns, ["FedAvg"], KNOWN, "title").axes[0].lines[0].get_xydata()
     assert dots[:, 0].tolist() == [25, 75] * 3
 
 
@@ -300,20 +176,150 @@ def test_latex_stacks_what_would_not_fit_and_takes_greek(no_figures):
         fake("α-Fed", 50, beta=beta)
     markdown()
     text = Path("runs/tables/final.tex").read_text("utf-8")
-    rows = [line for line in text.splitlines() if line.startswith(r"$\alpha$-Fed")]
+    rows = [line for line in text.splitlines() if r"$\alpha$-Fed" in line]
     assert [row.count("&") for row in rows] == [4, 4] and r"\toprule" in text and text.split("{tabular}")[1].isascii()
 
 
-def test_a_failed_claim_shows_the_figure_that_failed_it(no_figures):
-    assert "-2.00 (accuracy, β = 0.1)" in fake_grid({"BaseMTO2": [2] * 5}, cell=5)["C10"]
-    assert "## Table 4. Test accuracy" in markdown() and table("scorecard")[3][3].startswith(
-        "MNIST: 11.90 (pathological)"
+@pytest.mark.parametrize("freedom, t", [(1, 12.706), (2, 4.303), (4, 2.776), (9, 2.262), (30, 2.042), (1000, 1.962)])
+def test_students_t_is_the_tabulated_one(freedom, t):
+    assert student(freedom) == pytest.approx(t, abs=1e-3)
+
+
+def test_the_floor_is_a_row_and_nothing_below_it_is_bold(no_figures):
+    for seed in 0, 1:
+        fake("fedavg", 60, seed=seed, floor=66 + seed)
+    assert "**" not in markdown() and table("final")[-1][1] == "66.50 ± 0.71"
+
+
+def test_with_keep_best_the_cell_is_the_round_that_validation_picked(tiny, no_figures):
+    rows = launch("fedavg --keep-best --lr 0.2 --rounds 6 --out runs/a", *tiny).metrics
+    picked = max(rows, key=lambda row: row["validation"]["accuracy"])
+    assert "validation picked" in markdown() and table("final")[1][1] == f"{picked['accuracy']:.2f}"
+    assert picked["accuracy"] != rows[-1]["accuracy"]
+
+
+def fake_grid(change, seeds=(0, 1), paper=True):
+    """A grid that bears the paper out, but for `change`, which is added to a row's accuracy."""
+    rows = [*KNOWN[:9], "Base", "BaseMTO1", "BaseMTO2"]
+    for data, leads, title in ({}, [11.9, 5.17, 3.6, 2.1], "MNIST"), (CIFAR, [20, 19, 15, 11], "CIFAR-10"):
+        for seed, (j, split), name in product(seeds, enumerate(SPLITS), rows):
+            behind = {"FedMTO": 0, "BaseMTO2": 0, "Base": 11, "BaseMTO1": 9}.get(name, [4, 3, 5, 7][j])
+            ours = 90 + 3 * seed - (0.01 if data else 0) * j - (leads[j] if name in KNOWN[:2] else behind)
+            curve = [ours + step for step in change.get((name, seed), change.get(name, [0] * 5))]
+            fake(name, curve, std=3 if name == "FedMTO" else 5, seed=seed, **data, **split)
+        plan = {"rows": rows, "seeds": seeds} | ({"paper": title} if paper else {})
+        Path("runs", data.get("dataset", "mnist"), "plan.json").write_text(json.dumps(plan))
+    return markdown()
+
+
+@pytest.mark.parametrize(
+    "change, verdicts",
+    [
+        ({}, dict.fromkeys(["C4", "C5", "C6", "C7", "C8", "C9", "C10"], "holds")),
+        ({"FedAvg": [-50] * 5}, {"C3": "holds in direction"}),
+        ({("APFL", 0): [2.5] * 5}, {"C4": "too close to call"}),
+        ({"APFL": [3.5] * 5, "BaseMTO2": [2] * 5}, {"C4": "does not hold", "C10": "does not hold"}),
+        ({"Base": [0, 0, 0, 0, 1]}, {"C9": "not testable at this length"}),
+        ({"Base": [0]}, {"C8": "lacks finished runs"}),
+        ({"BaseMTO1": [-1.9] * 5}, {"C8": "holds"}),  # seeds lie 3 apart, but in each it is 0.1 ahead
+    ],
+)
+def test_verdicts(change, verdicts, no_figures):
+    text = fake_grid(change)
+    assert {row[0]: row[3] for row in table("scorecard")}.items() >= verdicts.items()
+    assert re.findall(r"## Table (\d+).*picks by test accuracy", text) == ["4", "5", "6"]
+
+
+def test_one_seed_gives_no_bold_and_no_verdict(no_figures):
+    assert "**" not in fake_grid({}, seeds=(0,))
+    assert {row[3] for row in table("scorecard")[1:]} == {"needs more seeds"}
+
+
+def test_only_the_papers_profiles_get_its_tables_and_claims(no_figures):
+    assert not re.search("Table 4|best round|claims", fake_grid({}, seeds=(0,), paper=False))
+
+
+def contents():
+    return {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["tables.md", "tables/final.csv"])
+def test_a_file_that_no_report_wrote_is_not_overwritten(name, no_figures):
+    fake("fedavg", 50)
+    Path("runs/tables").mkdir()
+    Path("runs", name).write_text("my notes")
+    before = contents()
+    with pytest.raises(SystemExit, match="not from a report"):
+        markdown()
+    assert contents() == before
+
+
+def test_a_report_replaces_all_of_the_last_or_none_and_clears_only_its_own(no_figures, monkeypatch):
+    fake("fedavg", 50)
+    report.main(["runs", "--target", "40"])
+    Path("runs/curves-mine.png").touch()
+    fake("fedper", 60)
+    before, room = contents(), [None] * 3
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="disk is full"):
+        patch.setattr(os, "fsync", lambda _: room.pop())
+        markdown()
+    assert contents() == before
+    assert (
+        "FedPer" in markdown()
+        and not list(Path("runs/tables").glob("target*"))
+        and Path("runs/curves-mine.png").exists()
     )
 
 
-@pytest.mark.parametrize("other", [{}, {"validate": True}, {"noise": 0.1}, {"new_clients": 1}])
-def test_only_the_papers_settings_get_its_table_numbers_and_claims(other, no_figures):
-    for name in KNOWN:
-        fake(name, 50, **other)
-    assert re.findall(r"## Table (\d+)", markdown()) == ([] if other else ["4", "5", "6"])
-    assert Path("runs/tables/scorecard.csv").exists() == (not other)
+def test_linked_runs_count_once_and_an_archive_gives_the_same_report(no_figures):
+    for seed in range(3):
+        fake("fedavg", 10 * seed, seed=seed)
+    expected = markdown()
+    Path("packed").mkdir()
+    with tarfile.open("packed/runs.tar.xz", "w:xz") as archive:
+        archive.add("runs/mnist", "mnist")
+    report.main(["packed/runs.tar.xz"])
+    shutil.move("runs/mnist/001", "elsewhere")
+    for link, target in {"one": "../elsewhere", "twice": "mnist/000", "loop": ".", "up": ".."}.items():
+        Path("runs", link).symlink_to(target)
+    assert markdown() == Path("packed/tables.md").read_text("utf-8") == expected
+
+
+def test_names_that_are_not_utf8():
+    name = os.fsdecode(b"caf\xe9")
+    fake(name, 50, dataset=name)
+    assert r"caf\udce9" in markdown()
+
+
+def test_a_row_far_below_the_others_does_not_set_the_scale():
+    for name, end in zip(KNOWN, [52, 52.5, 80, 81, 83, 84], strict=False):
+        for seed in 0, 1:
+            fake(name, [10, end - 2, end - 1, end, end], seed=seed)
+    [axis] = figures.curves(arrange(read_runs(Path("runs"))), KNOWN[:6], KNOWN, "title").axes
+    assert 70 < axis.get_ylim()[0] < 78 and "FedAvg 52.0" in axis.texts[0].get_text()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_auc_counts_pairs(seed):
+    rng = np.random.default_rng(seed)
+    truth, score = rng.random(60) < 0.3, rng.integers(9, size=60) / 8
+    assert auc(truth, score) == pytest.approx(
+        np.mean([(a > b) + (a == b) / 2 for a in score[truth] for b in score[~truth]])
+    )
+
+
+def test_sites_are_named_with_their_gains_and_classes_with_their_recall(arrays):
+    client, test = np.array(["=east", "north", "west"])[np.arange(200) % 3], np.arange(200) % 4 == 0
+    test[(client == "north") & (arrays["y"] == 9)] = False
+    np.savez("sites.npz", **arrays, client=client, test=test)
+    flags = "--dataset sites.npz --model small --rounds 1 --lr 0.03"
+    alone, joint = (launch(f"{s} {flags} --out runs/{s}").metrics[-1] for s in ("extras.local", "fedavg"))
+    text, (header, *sites) = markdown(), table("sites")
+    assert header[:5] == ["site", "test samples", "floor", "Local", "FedAvg"] and "9" in sites[1][5].split(", ")
+    for site, a, b, n in zip(sites, alone["correct"], joint["correct"], alone["total"], strict=True):
+        gain = f"loses {100 * (a - b) / n:.1f}" if b < a else f"+{100 * (b - a) / n:.1f}"
+        assert site[1] == str(n) and site[3:5] == [f"{100 * a / n:.1f}", f"{100 * b / n:.1f} ({gain})"]
+        assert (f"**{site[4]}**" in text) == (b < a)
+    assert sites[0][0] == "'=east" and Path("runs/gains-sites-npz.png").exists()
+    assert np.mean([float(row[3]) for row in table("recall")[1:]]) == pytest.approx(joint["balanced"], abs=0.1)
+    assert [int(row[1]) for row in table("auc")[1:]] == np.bincount(arrays["y"][test]).tolist()

@@ -11,15 +11,14 @@ import subprocess
 import sys
 import threading
 import time
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 import torch
-from torch import nn
 
 import common
-from helpers import ROOT, SCRIPTS, launch, make_run, record, refusal, scores
+from fedmto_support import logbook
+from helpers import ROOT, SCRIPTS, edited, launch, make_run, record, refusal, scores
 
 
 def contents(folder):
@@ -39,23 +38,18 @@ def unbroken(tiny, tmp_path_factory):
 def test_console_and_folder(tiny, capsys):
     launch("fedmto --eval-every 2", *tiny)
     text, (folder,) = capsys.readouterr().out, Path("runs").iterdir()
-    for part in "fedmto on tiny.npz", "dirichlet, beta 0.1", "75% train", "small", "device", str(folder), "final round":
+    for part in "fedmto on tiny.npz", "dirichlet, beta 0.1", "floor", "small", "device", str(folder), "final round":
         assert part in text
-    assert re.search(r"round +3/3  accuracy .* std .* loss .* s  0:00:00 left", text) and "\r" not in text
     rows, config = common.read_metrics(folder), json.loads((folder / "config.json").read_text())
-    assert [row["round"] for row in rows] == [2, 3]
-    assert set(rows[0]) == set("round accuracy mean std worst10 correct total loss seconds bytes extra".split())
-    assert (config["format"], config["algorithm"], config["dataset"], config["lam"]) == (1, "fedmto", "tiny.npz", 0.01)
+    assert [row["round"] for row in rows] == [2, 3] and "\r" not in text
+    assert set(rows[0]) == set(
+        "round accuracy balanced mean std worst10 correct total loss seconds bytes extra".split()
+    )
+    assert (config["format"], config["algorithm"], config["dataset"], config["lam"]) == (2, "fedmto", "tiny.npz", 0.01)
     assert sum(map(sum, config["label_counts"])) == 200
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["round"] == 3
     launch("fedmto --eval-every 2", *tiny)
     assert len(list(Path("runs").iterdir())) == 2
-
-
-def test_a_terminal_shows_progress(tiny, capsys, monkeypatch):
-    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    launch("fedavg", *tiny)
-    assert re.search("round 2: training 1/3 *\r", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -85,24 +79,10 @@ def test_an_impossible_pathological_split_is_refused(clients, each, flags):
 
 
 @pytest.mark.parametrize(
-    "layer, cause",
-    [
-        (nn.BatchNorm1d(128), "GroupNorm"),
-        (nn.BatchNorm1d(128, track_running_stats=False), "GroupNorm"),
-        (nn.Dropout(), "dropout"),
-    ],
-)
-def test_a_backbone_with_hidden_state_is_refused(layer, cause, flags, monkeypatch):
-    module = common.small((1, 20, 20), 10)
-    module.body.append(layer)
-    monkeypatch.setitem(common.MODELS, "small", lambda *_: module)
-    assert cause in refusal("fedavg", *flags)
-
-
-@pytest.mark.parametrize(
     "command, cause",
     [
-        ("fedmto --lr 0.5", "--lr 0.03, not 0.5"),
+        ("fedmto --lr 0.5 --augment --lam 1", "--lr 0.03 --lam 0.01 and no --augment"),
+        ("fedmto --pool", "no --pool"),
         ("fedmto --weight-lr 1", "--weight-lr"),
         ("fedmto --seed 1", "--seed"),
         ("fedmto --dataset sample", "--dataset"),
@@ -114,17 +94,6 @@ def test_another_setting_is_refused_by_name(command, cause, flags):
     before = contents("run")
     assert cause in refusal(command, *flags)
     assert contents("run") == before
-
-
-def test_moved_data_missing_settings_and_changed_source_may_continue(flags, unbroken, capsys):
-    launch("fedmto --rounds 1", *flags)
-    config = json.loads(Path("run/config.json").read_text())
-    del config["lam"]
-    Path("run/config.json").write_text(json.dumps(config | {"source_fingerprint": "older"}))
-    assert "--lam 0.01, not 0.5" in refusal("fedmto --lam 0.5", *flags)
-    shutil.copy(flags[1], "moved.npz")
-    launch("fedmto --dataset moved.npz", *flags)
-    assert scores("run") == unbroken and "warning: source" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("first, then", [("", "--image-size 20"), ("--image-size 20", "")])
@@ -143,14 +112,8 @@ def test_a_finished_folder_is_left_alone_with_or_without_a_checkpoint(flags, cap
     launch("fedmto", *flags)
     launch("fedmto --rounds 2", *flags)
     assert "--rounds 4" in refusal("fedmto --save-models", *flags)
+    assert "has no checkpoint" in refusal("fedmto --rounds 4", *flags)
     assert contents("run") == before and capsys.readouterr().out.count("is finished") == 2
-
-
-def test_an_unfinished_folder_without_a_checkpoint_starts_again(flags, unbroken, capsys):
-    launch("fedmto --rounds 2", *flags)
-    Path("run/checkpoint.pt").unlink()
-    launch("fedmto", *flags)
-    assert scores("run") == unbroken and "starts again" in capsys.readouterr().out
 
 
 def test_metrics_ahead_of_the_checkpoint_are_dropped(flags, unbroken):
@@ -187,7 +150,7 @@ def test_a_full_disk_at_any_write_loses_nothing(writes, flags, unbroken, monkeyp
             os.ftruncate(descriptor, max(0, os.fstat(descriptor).st_size - 20))
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(common, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(logbook, "CHECKPOINT_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         assert "No space left" in refusal("fedmto", *flags)
@@ -198,17 +161,18 @@ def test_a_full_disk_at_any_write_loses_nothing(writes, flags, unbroken, monkeyp
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_divergence_names_the_round_and_lr(script, flags):
     assert re.search(r"round \d.*--lr", refusal(f"{script} --lr 1e12 --local-epochs 3", *flags))
-    assert Path("run/diverged.txt").exists() and "NaN" not in Path("run/metrics.jsonl").read_text()
+    assert Path("run/diverged.txt").exists() and all(row["loss"] < 1e99 for row in scores("run"))
 
 
 def test_divergence_in_an_unscored_round_keeps_the_last_good_checkpoint(flags, monkeypatch):
-    monkeypatch.setattr(common, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(logbook, "CHECKPOINT_SECONDS", 0)
     run = make_run(*flags)
     state = run.state(v={})
     with pytest.raises(SystemExit, match="round 3"):
         for number in run.rounds():
             state.v[0] = torch.tensor(1.0) / (3 - number)
-    assert torch.load("run/checkpoint.pt", weights_only=True) == {"round": 2, "state": {"v": {0: torch.tensor(1.0)}}}
+    saved = torch.load("run/checkpoint.pt", weights_only=True)
+    assert saved["round"] == 2 and saved["state"] == {"v": {0: torch.tensor(1.0)}}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -230,18 +194,6 @@ def test_a_running_folder_is_locked_and_a_stopped_one_continues(how, flags):
     rounds = f"fedmto --rounds {len(scores('run')) + 1}"
     launch(rounds, *flags)
     assert scores("run") == record(rounds, *flags, "--out", "unbroken").metrics
-
-
-def test_a_plain_namespace_runs_with_the_shared_defaults(tiny):
-    args = Namespace(dataset=str(tiny[1]), model="small", clients=5, rounds=1, out="run")
-    for rounds in 1, 2:
-        args.rounds = rounds
-        run = common.Run(__file__, args)
-        state = run.state(w=run.net.initial())
-        for _ in run.rounds():
-            run.evaluate(lambda client, w=state.w: w)
-    assert len(scores("run")) == 2 and run.config["batch_size"] == 10
-    assert not [key for key in vars(common.make_parser("").parse_args([])) if key.startswith("_")]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -271,11 +223,57 @@ def test_ctrl_c_stops_a_busy_worker(flags, still_starting, monkeypatch):
     assert stopped == [0]
 
 
-@pytest.mark.parametrize("edited", ["common.py", "fedmto_support/datasets/base.py"])
-def test_the_source_fingerprint_covers_common_and_the_package(edited):
+def test_an_unfinished_folder_without_a_checkpoint_starts_again_and_keeps_its_scores(flags, unbroken):
+    run = make_run(*flags)
+    for number in run.rounds():
+        run.evaluate(lambda client: run.net.initial())
+        if number == 2:
+            break
+    before = Path("run/metrics.jsonl").read_bytes()
+    run = make_run(*flags)
+    for _ in run.rounds():
+        run.evaluate(lambda client: run.net.initial())
+    assert len(scores("run")) == 3 and [path.read_bytes() for path in Path("run").glob("metrics-*")] == [before]
+
+
+def test_an_extended_run_has_the_rounds_of_an_unbroken_one(flags):
+    for rounds in 3, 5, 6:
+        launch(f"fedmto --eval-every 2 --rounds {rounds}", *flags)
+    assert scores("run") == record("fedmto --eval-every 2 --rounds 6 --out unbroken", *flags).metrics
+
+
+def test_moved_data_may_continue(flags, unbroken):
+    launch("fedmto --rounds 1", *flags)
+    shutil.copy(flags[1], "moved.npz")
+    launch("fedmto --dataset moved.npz", *flags)
+    assert scores("run") == unbroken
+
+
+def test_changed_code_is_refused_unless_told_and_comments_are_no_change(flags):
+    edited("fedavg", "", "")([*flags, "--rounds", 1])
+    edited("fedavg", "    w_i = w.clone()", '    """Words."""\n    w_i = (w).clone()  # a copy')(
+        [*flags, "--rounds", 2]
+    )
+    reversed_ = edited("fedavg", "sgd.step(net", "sgd.step(-net")
+    for rounds in 2, 3:
+        with pytest.raises(SystemExit, match="--mix-code"):
+            reversed_([*flags, "--rounds", rounds])
+    assert reversed_([*flags, "--mix-code"]).config["source_changed"]
+
+
+@pytest.mark.parametrize("file, counts", [("common.py", True), ("fedmto_support/console.py", False)])
+def test_commons_code_counts_and_the_plumbings_does_not(file, counts):
     shutil.copytree(ROOT / "fedmto_support", "fedmto_support")
     shutil.copy(ROOT / "common.py", "common.py")
-    code = "from fedmto_support.records import *; print(source_fingerprint(__import__('os').__file__))"
-    before = subprocess.check_output([sys.executable, "-c", code])
-    Path(edited).write_text(Path(edited).read_text() + "# edited\n")
-    assert subprocess.check_output([sys.executable, "-c", code]) != before
+    command = [sys.executable, "-c", "from fedmto_support.records import *; print(source_fingerprint('none'))"]
+    before = subprocess.check_output(command)
+    Path(file).write_text(Path(file).read_text() + "EDITED = 1\n")
+    assert (subprocess.check_output(command) != before) == counts
+
+
+def test_settings_are_left_as_they_were_parsed(tiny):
+    args = common.make_parser("").parse_args(tiny)
+    before = dict(vars(args))
+    for _ in range(2):
+        assert len(list(common.Run("mine", args).rounds())) == 3
+    assert vars(args) == before

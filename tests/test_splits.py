@@ -1,35 +1,76 @@
-"""Seeded properties of the splits and of the batches."""
+"""Seeded properties of the test set, the splits and the batches."""
 
 import numpy as np
 import pytest
 import torch
 
 import common
-from helpers import make_run
+from helpers import launch, make_run, refusal
 
 LABELS = np.repeat(np.arange(10), 600)
+KINDS = ["dirichlet", "pathological", "iid", "quantity"]
 
 
-def split(y, flags):
+def split(y, flags, **columns):
     args = common.make_parser("").parse_args(["--split", "dirichlet", *flags.split()])
-    return list(common.partition(common.Data(np.zeros(0), y, []), args).values())
+    return list(common.partition(common.Data(np.zeros(0), y, [], **columns), args).values())
 
 
-def label_counts(y, parts):
-    return np.array([np.bincount(y[np.r_[part]], minlength=y.max() + 1) for part in parts])
+def label_counts(y, parts, side=slice(None)):
+    return np.array([np.bincount(y[np.r_[part[side]]], minlength=y.max() + 1) for part in parts])
 
 
-@pytest.mark.parametrize("kind", ["dirichlet", "pathological", "iid", "quantity"])
-def test_every_sample_is_used_once_and_no_client_is_empty(kind):
-    for seed in range(25):
+def side_of(parts, name):
+    return sorted(np.concatenate([getattr(part, name) for part in parts]))
+
+
+@pytest.mark.parametrize("pool", ["", "--pool"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_sample_is_used_once_and_every_client_has_both_kinds(kind, pool):
+    for seed in range(15):
         rng = np.random.default_rng(seed)
         classes, clients = rng.integers(2, 12), rng.choice([6, 20, 1000], p=[0.45, 0.45, 0.1])
-        y = rng.permutation(np.repeat(np.arange(classes), rng.integers(clients, 4 * clients, classes)))
-        parts = split(y, f"--split {kind} --clients {clients} --beta {10 ** rng.uniform(-4, 5)} --seed {seed}")
+        y = rng.permutation(np.repeat(np.arange(classes), rng.integers(2 * clients, 5 * clients, classes)))
+        parts = split(y, f"--split {kind} --clients {clients} --beta {10 ** rng.uniform(-4, 5)} --seed {seed} {pool}")
         assert len(parts) == clients
         assert np.array_equal(np.sort(np.concatenate([np.r_[part] for part in parts])), np.arange(len(y)))
-        for train, test in parts:
-            assert len(train) >= 1 and len(test) >= 1 and abs(len(test) - (len(train) + len(test)) / 4) <= 0.5
+        for train, test, _ in parts:
+            assert len(train) >= 1 and len(test) >= 1
+            assert not pool or abs(len(test) - (len(train) + len(test)) / 4) <= 0.5
+
+
+@pytest.mark.parametrize("own", [{}, {"test": np.arange(6000) % 7 == 0}, {"client": np.arange(6000) % 7}])
+def test_no_flag_moves_a_sample_across_the_line(own):
+    flags = [f"--split {kind} --seed {i} --beta {1 + i} --clients {10 + i}" for i, kind in enumerate(KINDS)]
+    flags += ["--split given", "--split given --seed 1 --keep-best"] * ("client" in own)
+    first, *others = (side_of(split(LABELS, each, **own), "test") for each in flags)
+    assert all(other == first for other in others)
+    if "test" in own:
+        assert first == list(np.flatnonzero(own["test"]))
+    else:
+        assert np.bincount(LABELS[first]) == pytest.approx([150] * 10, abs=7 if own else 0)
+    if "client" in own:
+        assert np.bincount(own["client"][first]).tolist() == [214] * 7
+    assert not {*first} & {*np.concatenate([np.r_[part] for part in split(LABELS, "--validate", **own)])}
+    assert side_of(split(LABELS, "--pool", **own), "test") != side_of(split(LABELS, "--pool --seed 1", **own), "test")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_client_is_scored_on_its_own_distribution(kind):
+    parts = split(LABELS, f"--split {kind}")
+    train, test = (label_counts(LABELS, parts, side) for side in (0, 1))
+    assert np.abs(test - train / 3).max() <= 1 and not test[train == 0].any()
+
+
+def test_test_labels_have_no_say_in_who_trains_on_what():
+    test = np.arange(6000) % 5 == 0
+    a, b = (split(y, "", test=test) for y in (LABELS, np.where(test, LABELS[::-1] // 2, LABELS)))
+    assert all(np.array_equal(ours.train, theirs.train) for ours, theirs in zip(a, b, strict=True))
+
+
+def test_too_many_clients_are_refused_with_the_most_that_would_do(tiny):
+    assert "allow 50" in refusal("fedavg --clients 51", *tiny)
+    assert min(launch("fedavg --clients 50 --rounds 1", *tiny).metrics[0]["total"]) == 1
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -45,9 +86,9 @@ def test_class_shares_have_the_dirichlet_variance():
     assert shares.var() == pytest.approx(0.2 * 0.8 / (5 * 0.5 + 1), rel=0.1)
 
 
-@pytest.mark.parametrize("clients, least", [(20, 40), (100, 15), (1000, 2), (3000, 2)])
+@pytest.mark.parametrize("clients, least", [(20, 40), (100, 11), (1000, 2), (1500, 2)])
 def test_small_clients_are_topped_up(clients, least, capsys):
-    assert label_counts(LABELS, split(LABELS, f"--beta 0.0001 --clients {clients}")).sum(1).min() == least
+    assert min(len(part.train) for part in split(LABELS, f"--beta 0.0001 --clients {clients}")) == least
     assert f"topped up to {least}" in capsys.readouterr().out
 
 
@@ -72,8 +113,32 @@ def test_the_seed_decides_the_split():
 
 
 def test_validation_is_a_fifth_of_the_training_data():
-    for (train, _), (rest, held) in zip(split(LABELS, ""), split(LABELS, "--validate"), strict=True):
-        assert sorted([*rest, *held]) == list(train) and abs(len(held) - len(train) / 5) <= 0.5
+    for whole, held, both in zip(*(split(LABELS, flag) for flag in ("", "--validate", "--keep-best")), strict=True):
+        assert sorted([*held.train, *held.test]) == list(whole.train)
+        assert abs(len(held.test) - len(whole.train) / 5) <= 0.5
+        assert all(map(np.array_equal, both, (held.train, whole.test, held.test)))
+
+
+@pytest.mark.parametrize("flags", ["", "--split given"])
+def test_the_datas_own_validation_samples_are_scored_or_else_trained_on(flags):
+    i = np.arange(6000)
+    own = {"test": i % 5 == 0, "validation": i % 5 == 1, "client": i % 7}
+    held = split(LABELS, f"{flags} --validate", **own)
+    assert side_of(held, "test") == list(i[i % 5 == 1]) and side_of(held, "train") == list(i[i % 5 > 1])
+    assert side_of(split(LABELS, flags, **own), "train") == list(i[i % 5 > 0])
+
+
+@pytest.mark.parametrize("flags", [*(f"--split {kind}" for kind in KINDS), "--split given", "--pool"])
+def test_a_group_stays_on_one_side_and_with_one_simulated_client(flags):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        _, first, ids = np.unique(rng.integers(900, size=6000), return_index=True, return_inverse=True)
+        y = rng.integers(10, size=6000)  # a group may hold several classes, and lie at several sites
+        parts = split(y, f"{flags} --keep-best --seed {seed}", group=first[ids], client=rng.integers(4, size=6000))
+        places = [side_of(parts, name) for name in ("train", "test", "validation")]
+        places = places if "given" in flags else [side for part in parts for side in part]
+        assert sum(len(set(ids[samples])) for samples in places) == len(first)
+        assert sum(map(len, places)) == 6000
 
 
 def test_noise_grows_with_the_client(tiny):

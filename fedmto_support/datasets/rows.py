@@ -90,7 +90,7 @@ def read_rows(
         content = path.read_text("utf-8-sig", errors="surrogateescape")
     if content[:20].count("\0") > 1 or content.startswith(("\udcff\udcfe", "\udcfe\udcff")):
         fail(f"{path} is UTF-16, or not text at all: {SAVE}, or arrays with numpy.savez")
-    lines, given = [line + "\n" for line in content.split("\n")], parse_columns(flag)
+    lines, given = [line + "\n" for line in content.rstrip().split("\n")], parse_columns(flag)
     top, separator, header = find_header(path, lines, given)
     if "".join(lines[:top]).strip(f"{separator} \n"):
         note(f"what stands above line {top + 1} of {path}, its header, is left out")

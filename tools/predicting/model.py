@@ -59,7 +59,7 @@ class Predictor(nn.Module):
         score = logits = self.module.head(z)
         if self.nearest:
             prototypes, candidates = self.nearest
-            score = -torch.cdist(z, prototypes).masked_fill(~candidates, torch.inf)
+            score = -(z[:, None] - prototypes).norm(dim=2).masked_fill(~candidates, torch.inf)
         return score.argmax(1), logits.softmax(1)
 
 
@@ -98,7 +98,7 @@ def load(
     nearest = []
     if "prototypes" in saved and config.get("predict") != "head":
         if (candidates := saved["candidates"][clients.index(client)]).any():
-            nearest = [saved["prototypes"], candidates]
+            nearest = [saved["prototypes"], candidates.clone()]
     return Predictor(module, frozen, config, nearest).eval().requires_grad_(False), classes
 
 
