@@ -25,7 +25,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedmto_support import config, console, flags, graphs, logbook, machine, views
+from fedmto_support import config, dealing, flags, graphs, logbook, machine, views
 from fedmto_support.datasets import augment, encoder
 from fedmto_support.datasets.base import Data, Part, Parts, index_labels, own_sides, to_input
 from fedmto_support.errors import Refusal, fail, memory_guard  # noqa: F401
@@ -362,7 +362,7 @@ def partition(data: Data, args: Namespace) -> Parts:
 
     def hold_out(among: np.ndarray, part: float, stream: str) -> np.ndarray:
         drawn, free = np.zeros(len(first), bool), np.flatnonzero(among[first])
-        for i, own in enumerate(by_value(owner[first[free]])):
+        for i, own in enumerate(dealing.by_value(owner[first[free]])):
             places = generator(args.seed, 0, i, stream).permutation(len(own))
             drawn[free[own]] = places < max(1, round(part * len(own)))
         return drawn[group]
@@ -374,27 +374,14 @@ def partition(data: Data, args: Namespace) -> Parts:
     sides = {"training": ~test & ~held, "test": test, "validation": held}
     if not args.keep_best:
         del sides["test" if args.validate else "validation"]
-
-    parts = {}
-    for name, own in zip(names, by_value(owner), strict=True):
-        found = {kind: own[side[own]] for kind, side in sides.items()}
-        if not all(map(len, found.values())):
-            sizes = " and ".join(f"{len(samples)} {kind}" for kind, samples in found.items())
-            fail(f"client {name} of {args.dataset} has {sizes} samples, and needs some of each")
-        parts[name] = Part(*found.values())
-    return parts
-
-
-def by_value(values: np.ndarray) -> list[np.ndarray]:
-    """The places of the 0s, of the 1s, and so on."""
-    return np.split(values.argsort(kind="stable"), np.bincount(values).cumsum()[:-1])
+    return dealing.as_parts(owner, names, sides, args.dataset)
 
 
 def fixed_quarter(y: np.ndarray, site: np.ndarray) -> np.ndarray:
     """A quarter of each site, evenly over its classes. No flag has a say in it."""
     order = np.lexsort((generator(0, 0, 0, "quarter").random(len(y)), y))
     test = np.zeros(len(y), bool)
-    for own in filter(len, by_value(site[order])):
+    for own in filter(len, dealing.by_value(site[order])):
         size = max(1, round(len(own) / 4))
         test[order[own[(2 * np.arange(size) + 1) * len(own) // (2 * size)]]] = True
     return test
@@ -417,45 +404,16 @@ def owners(y: np.ndarray, aside: list[np.ndarray], args: Namespace) -> np.ndarra
     counts = np.zeros((y.max() + 1, args.clients))
     np.add.at(counts, (y[train], owner[train]), 1)
     for side in aside:
-        owner[side] = follow(y[side], counts, rng)
+        owner[side] = dealing.follow(y[side], counts, rng)
     return owner
-
-
-def follow(y: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Deal each class in proportion to counts [classes, clients], and leave no client empty."""
-    weights = counts + 1e-9  # a class that nobody trains on is dealt evenly
-    amounts = shared_out(np.bincount(y, minlength=len(counts)), weights / weights.sum(1)[:, None])
-    for client in np.flatnonzero(amounts.sum(0) == 0):
-        spare = amounts * (amounts.sum(0) > 1)
-        if spare.any():  # it takes one sample, of its commonest class that another can spare
-            k = np.where(spare.any(1), counts[:, client], -1).argmax()
-            amounts[k, [spare[k].argmax(), client]] += -1, 1
-    return deal(y, amounts, rng)
-
-
-def shared_out(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """[classes, clients]: whole numbers that follow the shares and sum to each class's total."""
-    return np.diff(np.rint(shares.cumsum(1) * totals[:, None]).astype(int), prepend=0)
 
 
 def dirichlet(y: np.ndarray, clients: int, beta: float, rng: np.random.Generator) -> np.ndarray:
-    """Each class is shared out by one draw from Dirichlet(beta)."""
+    """Each class is shared out by one draw from Dirichlet(beta), and tiny clients are topped up."""
     totals = np.bincount(y)
-    owner = deal(y, shared_out(totals, rng.dirichlet(np.full(clients, beta), len(totals))), rng)
-
-    # Small clients are topped up from the largest. Unlike drawing again, that always ends.
+    amounts = dealing.shared_out(totals, rng.dirichlet(np.full(clients, beta), len(totals)))
     least = max(2, min(40, len(y) // (4 * clients)))
-    sizes = np.bincount(owner, minlength=clients)
-    held = np.split(np.lexsort((rng.random(len(y)), owner)), sizes.cumsum()[:-1])  # shuffled
-    needy = np.flatnonzero(sizes < least)
-    for client in np.repeat(needy, least - sizes[needy]):  # once for each sample that it lacks
-        largest = sizes.argmax()
-        sizes[largest] -= 1
-        owner[held[largest][sizes[largest]]] = client
-    if len(needy):
-        some = f"{len(needy)} of {clients} clients"
-        console.note(f"{some} were topped up to {least} samples from the largest")
-    return owner
+    return dealing.top_up(dealing.deal(y, amounts, rng), clients, least, rng)
 
 
 def pathological(y: np.ndarray, clients: int, each: int, rng: np.random.Generator) -> np.ndarray:
@@ -476,13 +434,7 @@ def pathological(y: np.ndarray, clients: int, each: int, rng: np.random.Generato
         fail(f"{impossible}: a class has too few samples, {totals.min()} in the smallest")
     weights = rng.uniform(0.2, 1, amounts.shape) * (amounts > 0)
     rest = rng.multinomial(totals - dealt, weights / weights.sum(1, keepdims=True))
-    return deal(y, amounts + rest, rng)
-
-
-def deal(y: np.ndarray, amounts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give client i amounts[k, i] random samples of class k, and return each sample's owner."""
-    rank = np.lexsort((rng.random(len(y)), y)).argsort()  # by class, and at random within a class
-    return np.concatenate([np.repeat(np.arange(len(row)), row) for row in amounts])[rank]
+    return dealing.deal(y, amounts + rest, rng)
 
 
 # ---------------------------------------------------------------------------------------- backbones

@@ -39,10 +39,11 @@ class Help(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFo
 
 
 class Settings(argparse.Namespace):
-    """Parsed flags. The words that gave them lie in a slot, so that vars() has the values alone."""
+    """Parsed flags. What they came from lies in slots, so that vars() has the values alone."""
 
-    __slots__ = ("_words",)
+    __slots__ = ("_words", "_parsed")
     _words: list[str]
+    _parsed: "Settings"  # the script's own, of which these are a copy
 
 
 def updated(args: argparse.Namespace, **changes: Any) -> Settings:
@@ -50,7 +51,7 @@ def updated(args: argparse.Namespace, **changes: Any) -> Settings:
     if not isinstance(args, Settings):
         fail('settings must come from common.make_parser("").parse_args([...])')
     copy = Settings(**vars(args) | changes)
-    copy._words = args._words
+    copy._words, copy._parsed = args._words, getattr(args, "_parsed", args)
     return copy
 
 

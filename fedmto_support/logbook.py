@@ -67,6 +67,7 @@ class Logbook:
             )
             self._best, self._largest = checkpoint.get("best", {}), checkpoint.get("largest", 0.0)
             console.header(self.config, self.sizes[0], self.folder.path)
+            self._settings = dict(vars(self.args._parsed))
             self._first, self._append = checkpoint["round"], False
             self._began = self._round_began = self._saved = time.perf_counter()
             yield checkpoint
@@ -76,6 +77,13 @@ class Logbook:
     @memory_guard()
     def end_round(self, number: int, row: Row, scored: Scored, state: dict[str, Any]) -> None:
         """`row` is empty if the round was not scored."""
+        for key in [
+            k for k, v in self._settings.items() if vars(self.args._parsed).get(k) is not v
+        ]:
+            del self._settings[key]  # once is enough
+            console.warn(
+                f"args.{key} changed, which the run neither sees nor restores: use run.state"
+            )
         blown_up = self._check(number, row, tensors_in(state))
         now, rounds, every = time.perf_counter(), self.args.rounds, self.args.eval_every
         seconds, files = now - self._round_began, dict[str, Any]()

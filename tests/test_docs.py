@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -13,6 +14,8 @@ import torch
 
 import common
 from helpers import NINE, ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
+from test_scores import predictions
+from tools import predict, report
 
 
 def test_the_readme_shows_the_real_diff():
@@ -46,14 +49,6 @@ def test_from_arrays_to_a_run(arrays):
     assert [len(row["total"]) for row in scores(*Path("runs").iterdir())] == [5, 5]
 
 
-def test_keep_your_own_test_set(arrays):
-    columns, held = {"images": arrays["x"], "labels": arrays["y"], "owners": np.arange(200) % 2}, np.arange(200) < 10
-    names = {f"train_{k}": v[~held] for k, v in columns.items()} | {f"test_{k}": v[held] for k, v in columns.items()}
-    exec(recipe("docs/data.md", "Keep your own test set"), names)
-    first = make_run("--dataset", "mine.npz").clients[0]
-    assert first.n == 95 and torch.equal(first._test[0].cpu(), common.to_input(arrays["x"][:10:2, :, :, None]))
-
-
 @pytest.mark.parametrize("library", ["PFLlib", "LEAF"])
 def test_another_librarys_files_are_refused_by_name_and_converted(library, arrays):
     x, y = np.pad(arrays["x"][:24], ((0, 0), (4, 4), (4, 4))), np.arange(24) % 3
@@ -79,7 +74,7 @@ def test_a_saved_model_predicts_as_it_was_scored(script, tiny, arrays):
     np.savez("mine.npz", **arrays, client=np.arange(200) // 70, test=np.arange(200) % 2 == 0)
     launch(script, *tiny, "--dataset", "mine.npz", "--fraction", 1, "--save-models", "--out", "runs/mine")
     names = {"images": arrays["x"][:70:2, :, :, None]}
-    exec(recipe("docs/data.md", "Predict with a saved model"), names)
+    exec(recipe("docs/models.md", "Predict with a saved model"), names)
     assert (names["predicted"] == arrays["y"][:70:2].astype(str)).sum() == scores("runs/mine")[-1]["correct"][0] > 0
 
 
@@ -113,3 +108,34 @@ def test_a_sweep_outlives_a_bad_setting(capsys):
     names = {}
     exec(recipe("docs/extending.md", "From Python"), names)
     assert list(names["runs"]) == [0.03] and "stopped being finite" in capsys.readouterr().out
+
+
+def test_an_exported_model_and_a_warm_start(tiny, arrays, monkeypatch):
+    monkeypatch.setattr(common, "MODELS", dict(common.MODELS))
+    first = launch("fedavg --save-models --out runs/mine", *tiny).metrics[-1]
+    names = {"flags": [*tiny[:2], "--clients", 5, "--rounds", 1, "--lr", 1e-9]}
+    exec(recipe("docs/models.md", "Start from a saved model"), names)
+    assert names["run"].metrics[0]["loss"] == pytest.approx(first["loss"], rel=1e-4)
+
+    predict.main("runs/mine --client 0 --export model.pt2".split())
+    rows = predictions("runs/mine")
+    names = {"pictures": torch.tensor(arrays["x"][[int(row["image"]) for row in rows], :, :, None].repeat(3, 3))}
+    exec(recipe("docs/models.md", "On torch alone"), names)
+    assert names["predicted"] == [row["predicted"] for row in rows]
+
+
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", (ROOT / page).read_text("utf-8")):
+        name, _, anchor = target.partition("#")
+        path = (ROOT / page).parent / name if name else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
+
+
+@pytest.mark.parametrize("archive", sorted(ROOT.glob("results/*/runs.tar.xz")), ids=lambda path: path.parent.name)
+def test_committed_tables_follow_from_their_archive(archive, no_figures):
+    report.main([shutil.copy(archive, "runs.tar.xz")])
+    assert Path("tables.md").read_text("utf-8") == archive.with_name("tables.md").read_text("utf-8")

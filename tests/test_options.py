@@ -84,3 +84,8 @@ def test_an_installed_command_runs_its_script_and_returns_nothing(command, scrip
     monkeypatch.setitem(sys.modules, "fedmto_extras", importlib.import_module("extras"))
     monkeypatch.setattr(sys, "argv", [command, *map(str, tiny), "--out", "run"])
     assert tools.script() is None and f'"algorithm": "{script}"' in Path("run/config.json").read_text()
+
+
+def test_changing_args_in_the_loop_gets_one_warning(tiny, capsys):
+    edited("fedavg", "        selected =", "        args.lr *= 0.5\n        selected =")(tiny)
+    assert capsys.readouterr().err.count("warning: args.lr changed") == 1

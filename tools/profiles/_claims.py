@@ -22,7 +22,7 @@ SIZE_FACTOR = 1.5  # how far from the paper's figure ours may lie, either way
 RISING = 0.5  # points that a curve may gain in its last fifth and still count as level
 NEARLY_EQUAL = 1.0  # points
 # A claim is as good as the worst of its checks.
-VERDICTS = ["needs more seeds", "does not hold", "too close to call", "holds in direction", "holds"]
+VERDICTS = ["does not hold", "needs more seeds", "too close to call", "holds in direction", "holds"]
 
 
 @dataclass
