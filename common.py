@@ -223,9 +223,9 @@ class Run:
         if not x.is_cpu:
             views.check_gradient(self.net, Net(module, shape, "cpu"), x, y)
 
-        described = config.describe(script, args, data, parts, shape) | self._floor()
+        facts = config.describe(script, args, data, parts, shape) | self._floor()
         images = [data.names_of(part.test) for part in parts.values()]
-        self._log = logbook.Logbook(args, described, images, (self.net.size, self.net.body.stop))
+        self._log = logbook.Logbook(args, facts, images, self.net.initial(), self.net.body.stop)
         self._workers = machine.Workers(args.workers, args.device, self.net.views.stop)
         self._state = Namespace()
         self._row: dict[str, Any] = {}  # this round's scores

@@ -41,18 +41,18 @@ def how_to_continue(args: Namespace) -> str:
     if args._words != sys.argv[1:]:  # the flags came from Python, not from the command line
         return f"interrupted; the same call continues with --out {console.command([args.out])}"
     out = [] if args.out in args._words else ["--out", args.out]
-    return (
-        f"interrupted; continue with: {console.command([sys.executable, *sys.orig_argv[1:], *out])}"
-    )
+    again = console.command([sys.executable, *sys.orig_argv[1:], *out])
+    return f"interrupted; continue with: {again}"
 
 
 class Logbook:
-    """`images` names each client's scored samples, and `sizes` are those of a model and a body."""
+    """`images` names each client's scored samples, `w` is the first model, and `body` its size."""
 
     def __init__(
-        self, args: Namespace, config: Config, images: list[list[str]], sizes: tuple[int, int]
+        self, args: Namespace, config: Config, images: list[list[str]], w: Tensor, body: int
     ) -> None:
-        self.args, self.config, self.images, self.sizes = args, config, images, sizes
+        self.args, self.config, self.images, self.sizes = args, config, images, (len(w), body)
+        self._limit = max(BLOWN_UP, 10 * float(w.abs().max()))  # a pretrained weight may be large
         self.folder, self.rows = Folder(Path(args.out)), list[Row]()
         self._best: Scored = {}  # with --keep-best
         self._sent: list[tuple[int, int]] = []  # the numbers and bytes in this round's uploads
@@ -77,13 +77,7 @@ class Logbook:
     @memory_guard()
     def end_round(self, number: int, row: Row, scored: Scored, state: dict[str, Any]) -> None:
         """`row` is empty if the round was not scored."""
-        for key in [
-            k for k, v in self._settings.items() if vars(self.args._parsed).get(k) is not v
-        ]:
-            del self._settings[key]  # once is enough
-            console.warn(
-                f"args.{key} changed, which the run neither sees nor restores: use run.state"
-            )
+        self._warn_of_changes()
         blown_up = self._check(number, row, tensors_in(state))
         now, rounds, every = time.perf_counter(), self.args.rounds, self.args.eval_every
         seconds, files = now - self._round_began, dict[str, Any]()
@@ -110,6 +104,12 @@ class Logbook:
         console.round_line(number, rounds, row, seconds, pace * (rounds - number))
         self._round_began = time.perf_counter()
         self._saved = self._round_began if files else self._saved
+
+    def _warn_of_changes(self) -> None:
+        for key, value in list(self._settings.items()):
+            if vars(self.args._parsed).get(key) is not value:
+                del self._settings[key]  # once is enough
+                console.warn(f"args.{key} changed, which the run does not see: use run.state")
 
     def _results(self, scored: Scored) -> dict[str, Any]:
         files: dict[str, Any] = {
@@ -146,7 +146,7 @@ class Logbook:
             self.folder.record([], False, {"diverged.txt": f"round {number}\n".encode()})
             fail(f"a model or loss stopped being finite in round {number}: {advice}")
         self._watch(state)
-        blown_up = max(self._largest, loss) > BLOWN_UP
+        blown_up = self._largest > self._limit or loss > BLOWN_UP
         if blown_up and not self._warned:
             sign = f"loss {loss:.3g}" if loss > BLOWN_UP else f"a weight of {self._largest:.3g}"
             console.warn(f"a model blew up in round {number}, to {sign}: {advice}")

@@ -124,7 +124,9 @@ def test_an_exported_model_and_a_warm_start(tiny, arrays, monkeypatch):
     assert names["predicted"] == [row["predicted"] for row in rows]
 
 
-@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
+)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", (ROOT / page).read_text("utf-8")):
         name, _, anchor = target.partition("#")

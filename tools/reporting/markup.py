@@ -70,11 +70,11 @@ def latex_text(text: str) -> str:
 
 def blocks(table: Table) -> list[tuple[str, list[int]]]:
     """The columns in blocks of one data set, which LaTeX stacks so that they fit a page."""
-    found = []
-    for dataset, same in groupby(enumerate(table.titles, 1), key=lambda pair: pair[1][0]):
+    found, titles = [], table.titles or [("", "")] * (len(table.rows[0]) - 1)
+    for dataset, same in groupby(enumerate(titles, 1), key=lambda pair: pair[1][0]):
         own = [j for j, _ in same]
         found += [(dataset, own[i : i + ACROSS]) for i in range(0, len(own), ACROSS)]
-    return found or [("", list(range(1, len(table.rows[0]))))]
+    return found
 
 
 def as_latex(table: Table) -> str:

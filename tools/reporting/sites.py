@@ -90,11 +90,8 @@ def site_tables(column: Column, suffix: str) -> list[Table]:
         facts = [config["client_names"][i], str(counts[i].sum()), f"{floors[i]:.1f}"]
         grid.append([*facts, *(site_cell(column, row, i) for row in rows), lacking[i]])
     grid = grid if any(lacking) else [line[:-1] for line in grid]
-    losses = {
-        (i, j) for i, line in enumerate(grid) for j, cell in enumerate(line) if "(loses" in cell
-    }
     caption, note = f"Accuracy by site, %: {column.dataset}", GAINS if ALONE in rows else ""
-    tables = [Table(f"sites{suffix}", caption, grid, losses, note)]
+    tables = [Table(f"sites{suffix}", caption, grid, set(), note)]
 
     figures = {}
     for row in rows:
