@@ -226,13 +226,13 @@ def fake_grid(change, seeds=(0, 1), paper=True):
 )
 def test_verdicts(change, verdicts, no_figures):
     text = fake_grid(change)
-    assert {row[0]: row[3] for row in table("scorecard")}.items() >= verdicts.items()
+    assert {row[0]: row[2] for row in table("scorecard")}.items() >= verdicts.items()
     assert re.findall(r"## Table (\d+).*picks by test accuracy", text) == ["4", "5", "6"]
 
 
 def test_one_seed_gives_no_bold_and_no_verdict(no_figures):
     assert "**" not in fake_grid({}, seeds=(0,))
-    assert {row[3] for row in table("scorecard")[1:]} == {"needs more seeds"}
+    assert {row[2] for row in table("scorecard")[1:]} == {"needs more seeds"}
 
 
 def test_only_the_papers_profiles_get_its_tables_and_claims(no_figures):

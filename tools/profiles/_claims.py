@@ -39,10 +39,12 @@ class Check:
     def size(self) -> float:
         return float(self.gaps.mean()) * (100 / self.base if self.base else 1)
 
-    def __str__(self) -> str:
-        unit = "%" if self.base else ""
-        paper = f"; paper {self.paper}{unit}" if self.paper else ""
-        return f"{self.size:.2f}{unit} ({self.where}{paper})"
+    def cells(self) -> list[str]:
+        unit, wide = "%" if self.base else "", margin(self.gaps.tolist())
+        scale = 100 / self.base if self.base else 1
+        ours = f"{self.size:.2f}{unit}" + ("" if wide is None else f" ± {wide * scale:.2f}")
+        theirs = f"{self.paper}{unit}" if self.paper else "near 0" if self.equal else "above 0"
+        return [self.where, ours, theirs, self.verdict]
 
     @property
     def verdict(self) -> str:
@@ -163,8 +165,10 @@ CLAIMS: dict[str, Callable[[Grid], list[Check]]] = {
 }
 
 
-def scorecard(columns: list[Column]) -> Table:
-    grid, rows = Grid(columns), [["", "claim", "differences", "verdict", "decided by"]]
+def scorecard(columns: list[Column]) -> list[Table]:
+    """The verdicts, and the differences behind them."""
+    grid, rows = Grid(columns), [["", "claim", "verdict"]]
+    details = [["", "where", "ours ± margin", "paper", "verdict"]]
     for number, (claim, checks_of) in enumerate(CLAIMS.items(), 1):
         try:
             checks = checks_of(grid)
@@ -173,10 +177,7 @@ def scorecard(columns: list[Column]) -> Table:
                 verdict = "not testable at this length"
         except KeyError:
             checks, verdict = [], "lacks finished runs"
-        deciding = [check.where for check in checks if check.verdict == verdict != "holds"]
-        rows.append(
-            [f"C{number}", claim, ", ".join(map(str, checks)), verdict, "; ".join(deciding)]
-        )
-    verdicts = Counter(row[3] for row in rows[1:])
-    tally = ", ".join(f"{verdict}: {count}" for verdict, count in sorted(verdicts.items()))
-    return Table("scorecard", f"The paper's claims ({tally})", rows, set())
+        rows.append([f"C{number}", claim, verdict])
+        details += [[f"C{number}", *check.cells()] for check in checks]
+    behind = Table("differences", "The differences behind the claims", details, set())
+    return [Table("scorecard", "The paper's claims", rows, set()), behind]

@@ -28,4 +28,4 @@ def tables(columns: list[Column]) -> list[Table]:
         for name, caption, own, shown, key, top in wanted
         if own
     ]
-    return [*found, scorecard(columns)]
+    return found + scorecard(columns)

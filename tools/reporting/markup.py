@@ -86,7 +86,7 @@ def as_latex(table: Table) -> str:
     column = rf"p{{\dimexpr\linewidth/{across + 1}-2\tabcolsep}}"
     remarks = [table.caption, table.note, r"It needs \usepackage{booktabs}."]
     lines = [f"% {' '.join(remark.split())}" for remark in remarks if remark]
-    lines.append(r"{\footnotesize\setlength{\tabcolsep}{3pt}")
+    lines.append(r"{\footnotesize\setlength{\tabcolsep}{3pt}%")
     lines.append(rf"\begin{{tabular}}{{{column * (across + 1)}}}")
     for number, (dataset, columns) in enumerate(stacked):
         lines.append(r"\midrule" if number else r"\toprule")
