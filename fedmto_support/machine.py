@@ -1,6 +1,5 @@
 """The device, the threads, and interrupts."""
 
-import ctypes
 import math
 import os
 import shutil
@@ -64,10 +63,6 @@ def prepare(device: str, chosen: bool) -> None:
     torch.set_num_threads(1)  # a step is too small to share: each core takes a client instead
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
-    if sys.platform == "linux":
-        # Make glibc keep freed memory, or every step faults in its gradient's pages anew.
-        ctypes.CDLL(None).mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
-        ctypes.CDLL(None).mallopt(-2, 64 << 20)  # M_TOP_PAD
 
 
 def send(array: Any, device: torch.device) -> torch.Tensor:
