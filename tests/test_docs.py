@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import common
-from helpers import NINE, ROOT, SCRIPTS, launch, load, make_run, recipe, record, refusal, scores
+from helpers import NINE, ROOT, SCRIPTS, launch, load, recipe, record, refusal, scores
 from test_scores import predictions
 from tools import predict, report
 
@@ -128,7 +128,8 @@ def test_an_exported_model_and_a_warm_start(tiny, arrays, monkeypatch):
     "page", ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 )
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", (ROOT / page).read_text("utf-8")):
+    prose = "".join((ROOT / page).read_text("utf-8").split("```")[::2])
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         name, _, anchor = target.partition("#")
         path = (ROOT / page).parent / name if name else ROOT / page
         assert path.exists(), target
