@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from helpers import launch, load, make_run, refusal, save
+from test_scores import predictions
 
 LEAKY = "fedavg --model small --image-size 16 --local-epochs 25 --lr 0.03 --batch-size 32 --rounds 1 --clients 2"
 PATIENTS = np.repeat(np.arange(120), 3)
@@ -117,3 +118,11 @@ def test_copies_of_training_pictures_leave_the_test_and_the_validation_set(shots
 def test_an_array_of_groups(shots):
     np.savez("set.npz", images=shots, labels=LABELS, group=PATIENTS)
     assert np.array_equal(load("set.npz").group, 3 * PATIENTS)
+
+
+def test_the_image_size_moves_no_picture_across_the_line():
+    for i, picture in enumerate(np.random.default_rng(0).integers(0, 256, (40, 48, 48, 3), np.uint8)):
+        save(f"tree/{i % 2}/{i}.png", picture)
+    flags = "fedavg --dataset tree --model small --clients 2 --rounds 1"
+    tested = [{row["image"] for row in predictions(launch(flags, "--image-size", n).folder)} for n in (20, 32, 40)]
+    assert len(tested[0]) == 10 and tested[0] == tested[1] == tested[2]

@@ -94,13 +94,14 @@ def contents(paths: Sequence[Path]) -> bytes:
 def read_all(samples: Sequence[Sample], side: int, ranges: Any) -> dict[str, np.ndarray]:
     """On all cores. Every unreadable file is found before any is reported."""
     x, deep = np.empty((len(samples), side, side, 3), np.uint8), np.zeros(len(samples), bool)
-    faults = dict[int, str]()
+    small, faults = np.empty((len(samples), SIDE, SIDE, 3), np.uint8), dict[int, str]()
 
     def read(i: int) -> int:
         """It returns the picture's size in pixels."""
         try:
             image, deep[i] = decode(samples[i].path, ranges)
             x[i] = resized(image, side, side)
+            small[i] = x[i] if side == SIDE else resized(image, SIDE, SIDE)
             return image.width * image.height
         except Exception as error:
             if is_out_of_memory(error):
@@ -123,7 +124,7 @@ def read_all(samples: Sequence[Sample], side: int, ranges: Any) -> dict[str, np.
     if faults:
         named = few([faults[i] for i in sorted(faults)])
         fail(f"cannot read {len(faults):,} of {len(x):,} pictures: {named}")
-    return {"x": x, "deep": deep}
+    return {"x": x, "deep": deep} | ({} if side == SIDE else {"small": small})
 
 
 def load_samples(source: Path, found: list[Sample], args: Namespace) -> Data:
@@ -153,5 +154,7 @@ def load_samples(source: Path, found: list[Sample], args: Namespace) -> Data:
     ids = {kind: np.array([sample.ids[kind] for sample in samples]) for kind in samples[0].ids}
     data = Data(read["x"], *index_labels(labels), clients, *sides_named(splits), ids, paths, ranges)
     # By class and pixels, so that the names, formats and places of the files do not change a run.
+    if "small" in read and data.test is None and not args.pool:  # nor --image-size the test set
+        pixels = [image.tobytes() for image in read["small"]]
     keys = [*zip(labels, pixels, splits if clients is None else clients, splits, strict=True)]
     return data.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
