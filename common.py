@@ -25,7 +25,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedmto_support import config, dealing, flags, graphs, logbook, machine, views
+from fedmto_support import config, dealing, flags, logbook, machine, views
 from fedmto_support.datasets import augment, encoder
 from fedmto_support.datasets.base import Data, Part, Parts, index_labels, own_sides, to_input
 from fedmto_support.errors import Refusal, fail, memory_guard  # noqa: F401
@@ -156,7 +156,6 @@ class Net:
         self.size = sum(self.views.sizes)
         cut = self.size - self.classes * (self.width + 1)  # the head is a matrix, then a bias
         self.body, self.head = slice(0, cut), slice(cut, self.size)
-        self._replayed = graphs.Replayed(self._grad)
 
     def initial(self) -> Tensor:
         return views.flatten(self.views.parameters).detach()
@@ -165,9 +164,6 @@ class Net:
         self, w: Tensor, x: Tensor, y: Tensor, *, loss: Callable[..., Tensor] | None = None
     ) -> Tensor:
         """A fresh gradient at w of the mean cross-entropy, or of loss(logits, features, y)."""
-        return self._grad(w, x, y, loss) if loss else self._replayed(w, x, y)
-
-    def _grad(self, w: Tensor, x: Tensor, y: Tensor, loss: Any = None) -> Tensor:
         module, parameters = self.views.of(w)
         z = module.body(x)  # [batch, width]
         value = loss(module.head(z), z, y) if loss else F.cross_entropy(module.head(z), y)
@@ -226,7 +222,7 @@ class Run:
         facts = config.describe(script, args, data, parts, shape) | self._floor()
         images = [data.names_of(part.test) for part in parts.values()]
         self._log = logbook.Logbook(args, facts, images, self.net.initial(), self.net.body.stop)
-        self._workers = machine.Workers(args.workers, args.device, self.net.views.stop)
+        self._workers = machine.Workers(args.workers, self.net.views.stop)
         self._state = Namespace()
         self._row: dict[str, Any] = {}  # this round's scores
         self._scored: logbook.Scored = {}  # and the answers and models behind them

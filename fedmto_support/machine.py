@@ -97,26 +97,13 @@ def enlist(threads: list[threading.Thread]) -> None:
 class Workers:
     """Threads that take a client each. Setting `stop` makes a busy one give up at its next step."""
 
-    def __init__(self, count: int, device: str, stop: threading.Event) -> None:
+    def __init__(self, count: int, stop: threading.Event) -> None:
         self._count, self._stop = count, stop
-        several = device.startswith("cuda") and count > 1
-        self._streams = [torch.cuda.Stream(device) for _ in range(count * several)]
         self._threads: list[threading.Thread] = []
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ThreadPoolExecutor:  # its threads start with its first jobs
         return ThreadPoolExecutor(self._count, initializer=enlist, initargs=(self._threads,))
-
-    def _in_its_stream(self, job: Callable[..., T], client: Any, *args: Any) -> T:
-        """A client always has the same stream, since memory is reused in a stream's own order."""
-        if not self._streams:
-            return job(client, *args)
-        stream = self._streams[client.id % len(self._streams)]
-        stream.wait_stream(torch.cuda.default_stream(stream.device))
-        with torch.cuda.stream(stream), torch.autograd.set_multithreading_enabled(False):
-            result = job(client, *args)
-        stream.synchronize()
-        return result
 
     @memory_guard()
     def each(
@@ -124,10 +111,7 @@ class Workers:
     ) -> list[T]:
         """job(client, *args) for each client, in the clients' order."""
         largest_first = sorted(clients, key=lambda client: -client.n)  # so that all end together
-        futures = {
-            client: self._pool.submit(self._in_its_stream, job, client, *args)
-            for client in largest_first
-        }
+        futures = {client: self._pool.submit(job, client, *args) for client in largest_first}
         progress = Progress(doing, len(clients), logged=False)
         for done, future in enumerate(as_completed(futures.values()), 1):
             future.result()

@@ -115,7 +115,6 @@ def pretend_gpu():
     with (
         mock.patch.object(ThreadPoolExecutor, "submit", lambda pool, *job: submit(pool, in_a_worker, *job)),
         mock.patch.object(torch, "load", load_there),
-        mock.patch("fedmto_support.graphs.MOST", 0),
         Device(waits),
     ):
         yield waits

@@ -1,4 +1,4 @@
-"""Every script on the pretend GPU, and on a real one if there is one."""
+"""Every script on a pretend GPU, which counts the waits for it."""
 
 import pytest
 import torch
