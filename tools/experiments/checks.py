@@ -111,5 +111,5 @@ class Checker:
                 job.folder.rename(place)
         note(
             f"the code has changed since {len(jobs)} runs, such as {jobs[0].folder}, so they are "
-            f"redone, and the old ones move to {self._aside}. --keep-finished would keep them"
+            f"redone, and the old ones move to {self._aside}. --keep-finished keeps finished ones"
         )
