@@ -94,14 +94,16 @@ def contents(paths: Sequence[Path]) -> bytes:
 def read_all(samples: Sequence[Sample], side: int, ranges: Any) -> dict[str, np.ndarray]:
     """On all cores. Every unreadable file is found before any is reported."""
     x, deep = np.empty((len(samples), side, side, 3), np.uint8), np.zeros(len(samples), bool)
-    small, faults = np.empty((len(samples), SIDE, SIDE, 3), np.uint8), dict[int, str]()
+    small = x if side == SIDE else np.empty((len(samples), SIDE, SIDE, 3), np.uint8)
+    faults = dict[int, str]()
 
     def read(i: int) -> int:
         """It returns the picture's size in pixels."""
         try:
             image, deep[i] = decode(samples[i].path, ranges)
             x[i] = resized(image, side, side)
-            small[i] = x[i] if side == SIDE else resized(image, SIDE, SIDE)
+            if small is not x:
+                small[i] = resized(image, SIDE, SIDE)
             return image.width * image.height
         except Exception as error:
             if is_out_of_memory(error):
@@ -124,7 +126,7 @@ def read_all(samples: Sequence[Sample], side: int, ranges: Any) -> dict[str, np.
     if faults:
         named = few([faults[i] for i in sorted(faults)])
         fail(f"cannot read {len(faults):,} of {len(x):,} pictures: {named}")
-    return {"x": x, "deep": deep} | ({} if side == SIDE else {"small": small})
+    return {"x": x, "deep": deep} | ({} if small is x else {"small": small})
 
 
 def load_samples(source: Path, found: list[Sample], args: Namespace) -> Data:
