@@ -55,6 +55,10 @@ def scores(folder):
     return [{key: row[key] for key in row if key != "seconds"} for row in common.read_metrics(Path(folder))]
 
 
+def saved_models(folder):
+    return torch.load(f"{folder}/models.pt", weights_only=True)["clients"]
+
+
 def make_run(*flags):
     return common.Run(__file__, common.make_parser("").parse_args([*map(str, flags)]))
 

@@ -3,14 +3,10 @@
 import pytest
 import torch
 
-from helpers import OPTIONS, SCRIPTS, launch, scores
+from helpers import OPTIONS, SCRIPTS, launch, saved_models, scores
 from test_gpu import FEWER
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-def models(folder):
-    return torch.load(f"{folder}/models.pt", weights_only=True)["clients"]
 
 
 @pytest.mark.parametrize("command", SCRIPTS)
@@ -18,7 +14,7 @@ def test_the_gpu_gives_the_cpus_models_but_for_rounding(command, tiny, smooth):
     flags = [*tiny, *smooth, *FEWER.get(command, []), "--save-models"]
     for device in "cpu", "cuda":
         launch(command, *flags, "--device", device, "--out", device)
-    torch.testing.assert_close(models("cuda"), models("cpu"), rtol=0, atol=1e-3)
+    torch.testing.assert_close(saved_models("cuda"), saved_models("cpu"), rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("command", SCRIPTS)
@@ -28,4 +24,4 @@ def test_workers_and_resuming_change_no_bit(command, tiny):
     launch(command, *flags, "--workers", 3, "--out", "broken")
     launch(command, *flags, "--workers", 1, "--out", "whole")
     assert scores("broken") == scores("whole")
-    torch.testing.assert_close(models("broken"), models("whole"), rtol=0, atol=0)
+    torch.testing.assert_close(saved_models("broken"), saved_models("whole"), rtol=0, atol=0)

@@ -5,7 +5,7 @@ import torch
 
 import fedavg
 from fedmto_support import machine
-from helpers import OPTIONS, SCRIPTS, launch, refusal, scores
+from helpers import OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
 from pretend_gpu import pretend_gpu, there
 
 COMMANDS = [*SCRIPTS, "fedmto --keep-best", "perfedavg --hessian-free"]
@@ -32,8 +32,7 @@ def test_a_cpu_run_continues_on_the_gpu_to_the_same_scores_and_models(command, f
     with pretend_gpu():
         assert launch(command, *flags, "--device", "cuda", "--out", "gpu").config["workers"] == 1
     assert scores("gpu") == scores("cpu")
-    ours, theirs = (torch.load(f"{name}/models.pt", weights_only=True)["clients"] for name in ("gpu", "cpu"))
-    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    torch.testing.assert_close(saved_models("gpu"), saved_models("cpu"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("options", [[], OPTIONS], ids=["plain", "options"])

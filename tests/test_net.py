@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import common
-from helpers import launch
+from helpers import launch, saved_models
 
 
 @pytest.fixture(autouse=True, params=[False, True], ids=["default", "onednn"])
@@ -121,6 +121,6 @@ def test_frozen_parameters_stay_fixed_and_outside_the_vector(script, layers, tra
     module.body[:layers].requires_grad_(False)
     monkeypatch.setitem(common.MODELS, "small", lambda *_: module)
     launch(f"{script} --save-models --out run", *tiny)
-    saved = torch.load("run/models.pt", weights_only=True)["clients"]["0"]
+    saved = saved_models("run")["0"]
     assert len(torch.load("run/checkpoint.pt", weights_only=True)["state"]["w"]) == trained
     assert all(torch.equal(saved[name], own) != own.requires_grad for name, own in module.named_parameters())

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from timm.models._hub import save_for_hf
 
-from helpers import SCRIPTS, launch, make_run, record, refusal, save
+from helpers import SCRIPTS, launch, make_run, record, refusal, save, saved_models
 from test_in_and_out import assert_predicts_as_scored
 
 FLAGS = "--rounds 2 --clients 2 --split iid --lr 0.05 --device cpu".split()
@@ -88,7 +88,7 @@ def test_finetuning_is_sgd_on_the_network_with_its_statistics_fixed(networks, ti
     logits = net.logits(net.initial()[net.head], network(((client.x + 1) / 2 - mean) / std))
     torch.nn.functional.cross_entropy(logits, client.y).backward()
     torch.optim.SGD(network.parameters(), 0.03).step()
-    saved = torch.load("run/models.pt", weights_only=True)["clients"]["0"]
+    saved = saved_models("run")["0"]
     ours = {key: saved[f"body.network.{key}"] for key in network.state_dict()}
     torch.testing.assert_close(ours, network.state_dict(), atol=1e-6, rtol=1e-5)
     assert (seen.scored[0][0] - net.initial())[net.body].abs().max() > 1e-4
