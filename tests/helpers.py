@@ -23,6 +23,8 @@ NINE = "apfl fedavg fedmto fedper fedproto fedprox fedrep perfedavg pfedme".spli
 EXTRAS = "ditto fedala fedasync fednova fedpac finetuned kafal local".split()
 SCRIPTS = [*NINE, *(f"extras.{name}" for name in EXTRAS)]
 OPTIONS = "--momentum 0.5 --weight-decay 0.001 --lr-decay 0.9 --augment --new-clients 1 --join-round 3".split()
+FEWER = {"extras.fedala": ["--max-weight-epochs", 2], "pfedme": ["--inner-steps", 1]}
+FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
 
 
 def launch(command, *flags):

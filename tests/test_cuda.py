@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from helpers import OPTIONS, SCRIPTS, launch, saved_models, scores
-from test_gpu import FEWER
+from helpers import FEWER, OPTIONS, SCRIPTS, launch, saved_models, scores
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

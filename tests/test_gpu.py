@@ -5,12 +5,10 @@ import torch
 
 import fedavg
 from fedmto_support import machine
-from helpers import OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
+from helpers import FEWER, OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
 from pretend_gpu import pretend_gpu, there
 
 COMMANDS = [*SCRIPTS, "fedmto --keep-best", "perfedavg --hessian-free"]
-FEWER = {"extras.fedala": ["--max-weight-epochs", 2], "pfedme": ["--inner-steps", 1]}
-FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
 
 
 @pytest.fixture
