@@ -9,7 +9,7 @@ from PIL import Image
 from helpers import launch, load, make_run, refusal, save
 from test_scores import predictions
 
-LEAKY = "fedavg --model small --image-size 16 --local-epochs 25 --lr 0.03 --batch-size 32 --rounds 1 --clients 2"
+LEAKY = "fedavg --model small --image-size 16 --local-epochs 4 --lr 0.05 --batch-size 32 --rounds 15 --clients 2"
 PATIENTS = np.repeat(np.arange(120), 3)
 LABELS, SITES = PATIENTS % 2, PATIENTS // 2 % 2
 
@@ -37,7 +37,7 @@ def accuracy(flags):
 def test_a_patient_column_closes_a_leak_that_is_there_without_it(shots, capsys):
     table = as_table(shots, "client,Lesion ID", SITES, PATIENTS)
     assert accuracy(table) < 70 and "120, by Lesion ID" in capsys.readouterr().out
-    assert accuracy(f"{table} --columns group=none") > 75
+    assert accuracy(f"{table} --columns group=none") > 90
 
 
 def test_the_users_own_split_is_kept_without_clients(shots):
