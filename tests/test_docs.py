@@ -23,6 +23,11 @@ def test_the_readme_shows_the_real_diff():
     assert printed and printed in (ROOT / "README.md").read_text("utf-8")
 
 
+def test_the_readme_shows_the_committed_table():
+    table = re.search(r"(^\|.*\n)+", (ROOT / "results/readme/tables.md").read_text("utf-8"), re.MULTILINE)
+    assert table[0] in (ROOT / "README.md").read_text("utf-8")
+
+
 def test_the_lines_beside_the_equations_are_fedmtos():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/fedmto.md").read_text("utf-8"), re.DOTALL)
     source = (ROOT / "fedmto.py").read_text()
