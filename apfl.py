@@ -8,7 +8,7 @@ The client keeps a model v_i and a mixing weight a_i, and m = a_i * v_i + (1 - a
              v_i -= lr * a_i * g(m)
              w_i -= lr * g(w_i), all three from the values before the step
     server   w = the average of the w_i, weighted by training samples
-    scored   a_i * v_i + (1 - a_i) * w
+    scored   a_i * v_i + (1 - a_i) * w; a client that has never trained first trains a v_i beside w
 
 Departures, beside the shared ones in docs/algorithms.md:
 a_i moves once a round, as in the authors' code. On every batch it falls to 0, which is FedAvg,
@@ -26,17 +26,14 @@ import common
 from common import Client, Net, PerClient
 
 
-def personal(client: Client, w: Tensor, v: PerClient, a: PerClient) -> Tensor:
-    return torch.lerp(w, v[client.id], a[client.id]) if client.id in v else w
-
-
 def client_update(
     client: Client, net: Net, w: Tensor, v: PerClient, a: PerClient, args: Namespace
 ) -> Tensor:
     w_i = w.clone()
     v_i = v.setdefault(client.id, w.clone())
     a_i = a.setdefault(client.id, w.new_tensor(args.alpha))
-    sgd, own_sgd = client.sgd(w_i, args.lr), client.sgd(v_i, args.lr)
+    sgd = client.sgd(w_i, args.lr)
+    own_sgd = client.sgd(v_i, args.lr)
     for step, (x, y) in enumerate(client.batches(args.local_epochs)):
         g_m = net.grad(torch.lerp(w_i, v_i, a_i), x, y)  # lerp(w, v, a) = a * v + (1 - a) * w
         grad_a = 0 if step or args.fixed_alpha else (v_i - w_i).dot(g_m)
@@ -44,6 +41,18 @@ def client_update(
         a_i.sub_(sgd.lr * grad_a).clamp_(0, 1)
         sgd.step(net.grad(w_i, x, y))
     return w_i
+
+
+def personal(
+    client: Client, net: Net, w: Tensor, v: PerClient, a: PerClient, args: Namespace
+) -> Tensor:
+    if client.id in v:
+        return torch.lerp(w, v[client.id], a[client.id])
+    v_i = w.clone()
+    own_sgd = client.sgd(v_i, args.lr)
+    for x, y in client.batches(args.local_epochs):
+        own_sgd.step(args.alpha * net.grad(torch.lerp(w, v_i, args.alpha), x, y))
+    return torch.lerp(w, v_i, args.alpha)
 
 
 def main(argv: list[str] | None = None) -> common.Outcome:
@@ -61,7 +70,7 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         uploads = run.map(client_update, selected, net, state.w, state.v, state.a, args)
         state.w = common.average(uploads, [client.n for client in selected])
         extra = {"mean_alpha": fmean(float(a_i) for a_i in state.a.values())}
-        run.evaluate(lambda client: personal(client, state.w, state.v, state.a), extra=extra)
+        run.evaluate(lambda c: personal(c, net, state.w, state.v, state.a, args), extra=extra)
     return run.outcome()
 
 

@@ -43,11 +43,11 @@ def make_parser(description: str | None, sgd: bool = False) -> flags.Parser:
     flags.add_data_flags(parser)
     add_split_flags(parser)
     add = parser.add_argument_group("training").add_argument
-    add("--rounds", type=count, default=100, help="communication rounds")
+    add("--rounds", type=count, default=40, help="communication rounds")
     add("--fraction", type=share, default=1.0, help="share of clients each round, at least one")
     add("--local-epochs", type=count, default=1, help="passes over a client's data each round")
-    add("--batch-size", type=count, default=10, help="samples per step")
-    add("--lr", type=positive, default=0.005, help="step size of SGD")
+    add("--batch-size", type=count, default=32, help="samples per step")
+    add("--lr", type=positive, default=0.05, help="step size of SGD")
     add("--model", choices=list(MODELS), default="cnn", help="backbone")
     add("--augment", action="store_true", help="crop and flip training batches")
     add("--new-clients", type=whole, default=0, help="the last so many wait, and are scored apart")
@@ -244,6 +244,10 @@ class Run:
     def _joined(self) -> int:
         """How many clients may train in this round."""
         return self._old if self.round < (self.args.join_round or math.inf) else len(self.clients)
+
+    def members(self) -> list[Client]:
+        """The clients that may train in this round: all but the new ones that still wait."""
+        return self.clients[: self._joined()]
 
     def select(self) -> list[Client]:
         size = max(1, round(self.args.fraction * self._joined()))

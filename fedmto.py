@@ -10,11 +10,13 @@ With h and h_i the heads of w and v_i, mix(A_i) = h_i + A_i * (h - h_i).
 
     client   1. A_i = clip(A_i - weight_lr * the gradient of mix(A_i)'s loss, 0, 1), on w's body
                 v_i = w's body under mix(A_i)
-             2. v_i -= lr * (g(v_i) + lam * (v_i - w))
+             2. v_i -= own_lr * (g(v_i) + lam * (v_i - w))
                 w_i -= lr * g(w_i)
     server   w = the average of the w_i, weighted by training samples
-    scored   fitted: the model that step 1 gives against the new w, done on copies
-             combined: the same without that fit of A_i; updated: v_i
+    scored   v_i; a client that has never trained takes both steps on copies
+
+--score combined takes the new w's body under mix(A_i), as FedPer is scored, and --score fitted
+first repeats step 1 on a copy, as FedALA is.
 """
 
 from argparse import Namespace
@@ -43,17 +45,6 @@ def learn_weights(
     return A_i
 
 
-def personal(
-    client: Client, net: Net, w: Tensor, v: PerClient, A: PerClient, args: Namespace
-) -> Tensor:
-    if client.id not in v or args.no_combine or args.score == "updated":
-        return v.get(client.id, w)
-    v_i, A_i = v[client.id], A[client.id]
-    if args.score == "fitted":
-        A_i = learn_weights(client, net, w, v_i, A_i, args)
-    return combined(net, w, v_i, A_i)
-
-
 def client_update(
     client: Client, net: Net, w: Tensor, v: PerClient, A: PerClient, args: Namespace
 ) -> Tensor:
@@ -63,22 +54,38 @@ def client_update(
         first = torch.full_like(w[net.head], args.first_weight)
         A[client.id] = learn_weights(client, net, w, v_i, A.get(client.id, first), args)
         v_i.copy_(combined(net, w, v_i, A[client.id]))
-    sgd, own_sgd = client.sgd(w_i, args.lr), client.sgd(v_i, args.lr)
+    sgd = client.sgd(w_i, args.lr)
+    own_sgd = client.sgd(v_i, args.own_lr)
     for x, y in client.batches(args.local_epochs):  # 2. local update
         own_sgd.step(net.grad(v_i, x, y).add_(v_i - w, alpha=args.lam))
         sgd.step(net.grad(w_i, x, y))
     return w_i
 
 
+def personal(
+    client: Client, net: Net, w: Tensor, v: PerClient, A: PerClient, args: Namespace
+) -> Tensor:
+    if client.id not in v:
+        v, A = {}, {}  # so that scoring changes no state
+        client_update(client, net, w, v, A, args)
+    if args.no_combine or args.score == "updated":
+        return v[client.id]
+    v_i, A_i = v[client.id], A[client.id]
+    if args.score == "fitted":
+        A_i = learn_weights(client, net, w, v_i, A_i, args)
+    return combined(net, w, v_i, A_i)
+
+
 def main(argv: list[str] | None = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
-    parser.add_argument("--lam", type=common.nonnegative, default=0.01, help="pull towards w")
     add = parser.add_argument
+    add("--own-lr", type=common.positive, default=0.01, help="step size of v_i")
+    add("--lam", type=common.nonnegative, default=0.01, help="pull towards w")
     add("--weight-lr", type=common.nonnegative, default=10.0, help="step size of the weights A_i")
     add("--weight-epochs", type=common.whole, default=1, help="epochs on A_i each round")
     add("--first-weight", type=common.share, default=0.0, help="A_i at first; 1 trusts h")
-    add("--no-combine", action="store_true", help="skip step 1, and score v_i")
-    add("--score", choices=["combined", "fitted", "updated"], default="fitted", help="see above")
+    add("--no-combine", action="store_true", help="skip step 1")
+    add("--score", choices=["updated", "combined", "fitted"], default="updated", help="see above")
     args = parser.parse_args(argv)
     if args.no_combine:
         step_one = "weight_lr", "weight_epochs", "first_weight", "score"

@@ -7,14 +7,17 @@ sample's features, and the prototype C[k] is the server's mean feature of class 
     client   v_i -= lr * the gradient of cross-entropy + lam * mean((z - C[y]) ** 2), if C[y] exists
              it uploads the mean feature and the count of each class that it holds
     server   C[k] = the average of the means in every client's latest upload, weighted by counts
-    scored   the nearest C[k] among the client's training classes, or v_i's head (--predict head)
+    scored   the nearest C[k] among the client's training classes, or v_i's head (--predict head);
+             a client that has never trained takes this update on a copy
 
 Departures, beside the shared ones in docs/algorithms.md:
-the paper predicts among all classes; we take the client's own, as the authors' code does. The
-paper's equation 6 also divides by the number of clients. Their code averages unweighted, collects
-features during training, has momentum, and uses lam = 0.1 on CIFAR-10. A client none of whose
-classes has a prototype yet predicts with its head. The reported loss is always the head's. The
-authors select every client, so that the latest uploads are the round's.
+the paper's penalty is the distance from a client's class means to C. We take each sample's distance,
+as the authors' code does, which also draws a class together. The paper predicts among all classes,
+and we among the client's own, as that code does. Its equation 6 also divides by the number of
+clients. Their code averages unweighted, collects features during training, has momentum, and uses
+lam = 0.1 on CIFAR-10. The authors select every client, so that the latest uploads are the round's,
+and start a new client from a pretrained network. Here a client none of whose classes has a
+prototype yet predicts with its head, and the reported loss is always the head's.
 """
 
 from argparse import Namespace
@@ -53,6 +56,15 @@ def server_update(
     return torch.where(sent[:, None], sums / totals[:, None], C), known | sent
 
 
+def personal(
+    client: Client, net: Net, w: Tensor, v: PerClient, C: Tensor, known: Tensor, args: Namespace
+) -> Tensor:
+    if client.id not in v:
+        v = {}  # so that scoring changes no state
+        client_update(client, net, w, v, C, known, args)
+    return v[client.id]
+
+
 def nearest(C: Tensor, known: Tensor, client: Client, logits: Tensor, z: Tensor) -> Tensor:
     candidates = (known & (client.counts > 0)).nonzero().flatten()
     if not len(candidates):
@@ -82,7 +94,11 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         predict = partial(nearest, state.C, state.known) if args.predict == "prototype" else None
         candidates = torch.stack([state.known & (client.counts > 0) for client in run.clients])
         save = {"prototypes": state.C, "candidates": candidates}
-        run.evaluate(lambda client: state.v.get(client.id, state.w), predict, save=save)
+        run.evaluate(
+            lambda client: personal(client, net, state.w, state.v, state.C, state.known, args),
+            predict,
+            save=save,
+        )
     return run.outcome()
 
 

@@ -8,7 +8,7 @@ w is the server's model, w_i is client i's copy of it, and g is a batch's cross-
     scored   w
 
 Departures, beside the shared ones in docs/algorithms.md:
-there are no stragglers, so every selected client does all its epochs.
+there are no stragglers. The paper's algorithm draws clients by size and averages them evenly.
 """
 
 from argparse import Namespace

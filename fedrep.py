@@ -8,11 +8,11 @@ cross-entropy gradient.
              body of w_i -= lr * g(w_i) for local_epochs, with the head frozen
              the head stays on the client
     server   body of w = the average of the bodies, weighted by training samples
-    scored   the new body under the client's head
+    scored   the new body under the client's head; a client that has never trained first fits one
 
 Departures, beside the shared ones in docs/algorithms.md:
-the paper trains the head for 10 epochs. The authors' code has momentum and weight decay, and tunes
-the head again at the end.
+the paper trains the head for 10 epochs, and the body for 1 or 5, by data set. The authors' code has
+momentum and weight decay, and tunes the head again at the end.
 """
 
 from argparse import Namespace
@@ -24,22 +24,34 @@ import common
 from common import Client, Net, PerClient
 
 
-def personal(client: Client, net: Net, w: Tensor, heads: PerClient) -> Tensor:
+def with_own_head(client: Client, net: Net, w: Tensor, heads: PerClient) -> Tensor:
     """The server's body under the client's own head, which starts as the server's."""
     return torch.cat([w[net.body], heads.get(client.id, w[net.head])])
 
 
-def client_update(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namespace) -> Tensor:
-    w_i = personal(client, net, w, heads)
-    h_i = w_i[net.head]  # views: their steps change w_i
-    head_sgd, body_sgd = client.sgd(h_i, args.lr), client.sgd(w_i[net.body], args.lr)
+def train_head(client: Client, net: Net, w_i: Tensor, args: Namespace) -> None:
+    h_i = w_i[net.head]  # a view: its steps change w_i
+    sgd = client.sgd(h_i, args.lr)
     features = net.features(w_i, client.x)  # once, since the body is frozen
     for z, y in client.batches(args.head_epochs, "head", (features, client.y)):
-        head_sgd.step(net.head_grad(h_i, z, y))
+        sgd.step(net.head_grad(h_i, z, y))
+
+
+def client_update(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namespace) -> Tensor:
+    w_i = with_own_head(client, net, w, heads)
+    train_head(client, net, w_i, args)
+    sgd = client.sgd(w_i[net.body], args.lr)
     for x, y in client.batches(args.local_epochs):
-        body_sgd.step(net.grad(w_i, x, y)[net.body])
+        sgd.step(net.grad(w_i, x, y)[net.body])
     heads[client.id] = w_i[net.head].clone()  # a view would keep all of w_i in memory
     return w_i[net.body]
+
+
+def personal(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namespace) -> Tensor:
+    w_i = with_own_head(client, net, w, heads)
+    if client.id not in heads:
+        train_head(client, net, w_i, args)
+    return w_i
 
 
 def main(argv: list[str] | None = None) -> common.Outcome:
@@ -54,7 +66,7 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         selected = run.select()
         uploads = run.map(client_update, selected, net, state.w, state.heads, args)
         state.w[net.body] = common.average(uploads, [client.n for client in selected])
-        run.evaluate(lambda client: personal(client, net, state.w, state.heads))
+        run.evaluate(lambda client: personal(client, net, state.w, state.heads, args))
     return run.outcome()
 
 

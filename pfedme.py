@@ -7,7 +7,8 @@ theta_i is the client's personal model, and starts each round as w.
     client   theta_i -= inner_lr * (g(theta_i) + lam * (theta_i - w_i)), inner_steps times a batch
              w_i -= lr * lam * (w_i - theta_i)
     server   w += server_mix * (the average of the w_i, weighted by training samples - w)
-    scored   w_i at the end of the client's update, which it keeps in theta_i's place
+    scored   w_i at the end of the client's update, which it keeps in theta_i's place;
+             a client that has never trained takes this update on a copy
 
 Departures, beside the shared ones in docs/algorithms.md:
 the paper scores theta_i, which has just taken its steps on one batch and so swings from round to
@@ -24,7 +25,8 @@ from common import Client, Net, PerClient
 
 
 def client_update(client: Client, net: Net, w: Tensor, theta: PerClient, args: Namespace) -> Tensor:
-    w_i, theta_i = w.clone(), w.clone()
+    w_i = w.clone()
+    theta_i = w.clone()
     sgd = client.sgd(theta_i, args.inner_lr)
     for x, y in client.batches(args.local_epochs):
         for _ in range(args.inner_steps):
@@ -32,6 +34,10 @@ def client_update(client: Client, net: Net, w: Tensor, theta: PerClient, args: N
         w_i.lerp_(theta_i, args.lr * args.lam)  # w_i -= lr * lam * (w_i - theta_i)
     theta[client.id] = w_i
     return w_i
+
+
+def personal(client: Client, net: Net, w: Tensor, theta: PerClient, args: Namespace) -> Tensor:
+    return theta[client.id] if client.id in theta else client_update(client, net, w, {}, args)
 
 
 def main(argv: list[str] | None = None) -> common.Outcome:
@@ -52,7 +58,7 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         uploads = run.map(client_update, selected, net, state.w, state.theta, args)
         mean = common.average(uploads, [client.n for client in selected])
         state.w += args.server_mix * (mean - state.w)
-        run.evaluate(lambda client: state.theta.get(client.id, state.w))
+        run.evaluate(lambda client: personal(client, net, state.w, state.theta, args))
     return run.outcome()
 
 

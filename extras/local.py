@@ -4,7 +4,7 @@ The client keeps a model v_i, which starts as the shared first model w, and g is
 cross-entropy gradient.
 
     client   v_i -= lr * g(v_i)
-    scored   v_i
+    scored   v_i; a client that has never trained takes this update on a copy
 """
 
 from argparse import Namespace
@@ -22,6 +22,13 @@ def client_update(client: Client, net: Net, w: Tensor, v: PerClient, args: Names
         sgd.step(net.grad(v_i, x, y))
 
 
+def personal(client: Client, net: Net, w: Tensor, v: PerClient, args: Namespace) -> Tensor:
+    if client.id not in v:
+        v = {}  # so that scoring changes no state
+        client_update(client, net, w, v, args)
+    return v[client.id]
+
+
 def main(argv: list[str] | None = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     args = parser.parse_args(argv)
@@ -32,7 +39,7 @@ def main(argv: list[str] | None = None) -> common.Outcome:
     for _ in run.rounds():
         selected = run.select()
         run.map(client_update, selected, net, state.w, state.v, args)
-        run.evaluate(lambda client: state.v.get(client.id, state.w))
+        run.evaluate(lambda client: personal(client, net, state.w, state.v, args))
     return run.outcome()
 
 

@@ -1,6 +1,7 @@
 """Oracles for the methods under extras/, in the manner of oracles.py."""
 
 from copy import deepcopy
+from functools import partial
 from itertools import combinations
 from statistics import pstdev
 
@@ -15,24 +16,33 @@ def local(world):
     for selected in world.rounds():
         own = v if world.on("own model") else {}
         v.update({i: world.local_sgd(i, own.get(i, world.first)) for i in selected})
-        yield [v.get(i, world.first) for i in world.everyone], {"w": world.first, "v": v}
+        yield world.scored(v, partial(world.local_sgd, w=world.first), world.first), {"w": world.first, "v": v}
 
 
 def finetuned(world):
-    w, v = world.first, {}
+    w = world.first
     for selected in world.rounds():
-        v.update({i: world.local_sgd(i, w) for i in selected})
-        w = world.average({i: v[i] for i in selected})
-        yield [v.get(i, w) if world.on("own model") else w for i in world.everyone], {"w": w, "v": v}
+        w = world.average({i: world.local_sgd(i, w) for i in selected})
+        yield [world.adapted(i, w) for i in world.everyone], {"w": w}
+
+
+def pooled(world):
+    w = deepcopy(world.first)
+    for selected in world.rounds():
+        parts = map(world.data, world.everyone if world.on("everyone") else selected)
+        x, y = (torch.cat(part) for part in zip(*parts, strict=True))
+        first = world.run.clients[0]
+        for (rows,) in first.batches(world.args.local_epochs, data=[torch.arange(len(y)).to(first.y)]):
+            world.descend(w, ce(w, x[rows.cpu()], y[rows.cpu()]), world.args.lr)
+        yield [w for _ in world.everyone], {"w": w}
 
 
 def ditto(world):
-    w, v, lam = world.first, {}, world.args.lam * world.on("regulariser")
+    w, v = world.first, {}
     for selected in world.rounds():
-        for i in selected:
-            v[i] = world.local_sgd(i, v.get(i, w), lambda module, w=w: lam * half_distance(module, w))
+        v.update({i: world.own_sgd(i, v.get(i, w), w) for i in selected})
         w = world.average({i: world.local_sgd(i, w) for i in selected})
-        yield [v.get(i, w) for i in world.everyone], {"w": w, "v": v}
+        yield world.scored(v, partial(world.own_sgd, v_i=w, w=w), w), {"w": w, "v": v}
 
 
 def fedala(world):

@@ -20,9 +20,10 @@ from fedmto_support.datasets import load_data
 ROOT = Path(__file__).parent.parent
 # Named, not found, so that a user's own script beside them fails no test.
 NINE = "apfl fedavg fedmto fedper fedproto fedprox fedrep perfedavg pfedme".split()
-EXTRAS = "ditto fedala fedasync fednova fedpac finetuned kafal local".split()
+EXTRAS = "ditto fedala fedasync fednova fedpac finetuned kafal local pooled".split()
 SCRIPTS = [*NINE, *(f"extras.{name}" for name in EXTRAS)]
 OPTIONS = "--momentum 0.5 --weight-decay 0.001 --lr-decay 0.9 --augment --new-clients 1 --join-round 3".split()
+ADAPTING = ["perfedavg", "extras.finetuned"]
 FEWER = {"extras.fedala": ["--max-weight-epochs", 2], "pfedme": ["--inner-steps", 1]}
 FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
 
@@ -30,7 +31,8 @@ FEWER["extras.kafal"] = ["--rounds-per-cycle", 2, "--first-labels", 0.5]
 def launch(command, *flags):
     """`command` is a script and its own flags, which win over the shared `flags`."""
     script, *own = command.split()
-    return importlib.import_module(script).main([*map(str, flags), *own])
+    quicker = ["--adapt-steps", "2"] if script in ADAPTING else []
+    return importlib.import_module(script).main([*quicker, *map(str, flags), *own])
 
 
 def record(command, *flags):

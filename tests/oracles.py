@@ -6,6 +6,7 @@ round, the scored modules and the state. `off` names one term to leave out, whic
 
 from collections import OrderedDict
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 
 import torch
@@ -59,11 +60,33 @@ class World:
     def descend(self, module, loss, lr):
         self.step(module, gradient(module, loss), lr)
 
-    def local_sgd(self, i, w, penalty=lambda module: 0):
+    def local_sgd(self, i, w, penalty=lambda module: 0, lr=None):
         w_i = deepcopy(w)
         for x, y in self.batches(i):
-            self.descend(w_i, ce(w_i, x, y) + penalty(w_i), self.args.lr)
+            self.descend(w_i, ce(w_i, x, y) + penalty(w_i), lr or self.args.lr)
         return w_i
+
+    def own_sgd(self, i, v_i, w):
+        """The personal update of Ditto and FedMTO."""
+        lam = self.args.lam * self.on("regulariser")
+        lr = self.args.own_lr if self.on("own step") else self.args.lr
+        return self.local_sgd(i, v_i, lambda module: lam * half_distance(module, w), lr)
+
+    def with_fitted_head(self, i, module):
+        module = deepcopy(module)
+        for x, y in self.batches(i, self.args.head_epochs * self.on("head epochs"), "head"):
+            self.descend(module.head, ce(module, x, y), self.args.lr)
+        return module
+
+    def adapted(self, i, w):
+        module = deepcopy(w)
+        for x, y in islice(self.batches(i, 99, "adapt"), self.args.adapt_steps * self.on("adaptation")):
+            descend(module, ce(module, x, y), self.args.inner_lr)
+        return module
+
+    def scored(self, kept, newcomer, w):
+        """A client that has never trained gets newcomer(i)."""
+        return [kept[i] if i in kept else newcomer(i) if self.on("new client") else w for i in self.everyone]
 
 
 def ce(module, x, y):
@@ -116,13 +139,13 @@ def fedper(world, train=World.local_sgd):
         trained = {i: train(world, i, assemble(w.body, own.get(i, w.head))) for i in selected}
         heads.update({i: module.head for i, module in trained.items()})
         w = assemble(world.average(trained).body, w.head)
-        yield [assemble(w.body, heads.get(i, w.head)) for i in world.everyone], {"w": w, "heads": heads}
+        kept = {i: assemble(w.body, head) for i, head in heads.items()}
+        yield world.scored(kept, partial(world.with_fitted_head, module=w), w), {"w": w, "heads": heads}
 
 
 def fedrep(world):
     def train(world, i, module):
-        for x, y in world.batches(i, world.args.head_epochs * world.on("head epochs"), "head"):
-            world.descend(module.head, ce(module, x, y), world.args.lr)
+        module = world.with_fitted_head(i, module)
         for x, y in world.batches(i):
             world.descend(module.body if world.on("frozen head") else module, ce(module, x, y), world.args.lr)
         return module
@@ -147,33 +170,41 @@ def perfedavg(world):
                     u = [g - args.inner_lr * (a - b) / 0.002 for g, a, b in zip(u, plus, minus, strict=True)]
                 world.step(w_i, u, args.lr)
         w = world.average(trained)
-        scored = [deepcopy(w) for _ in world.everyone]
-        for i, module in enumerate(scored):
-            for x, y in islice(world.batches(i, 99, "adapt"), args.adapt_steps * world.on("adaptation")):
-                descend(module, ce(module, x, y), args.inner_lr)
-        yield scored, {"w": w}
+        yield [world.adapted(i, w) for i in world.everyone], {"w": w}
 
 
 def pfedme(world):
     w, theta, args = world.first, {}, world.args
+
+    def train(i):
+        w_i, theta_i = deepcopy(w), deepcopy(w)
+        for x, y in world.batches(i):
+            for _ in range(args.inner_steps if world.on("inner steps") else 1):
+                pull = args.lam * world.on("proximal") * half_distance(theta_i, w_i)
+                world.descend(theta_i, ce(theta_i, x, y) + pull, args.inner_lr)
+            descend(w_i, args.lam * half_distance(w_i, theta_i), args.lr)
+        return w_i, theta_i
+
     for selected in world.rounds():
         trained = {}
         for i in selected:
-            w_i = trained[i] = deepcopy(w)
-            theta[i] = deepcopy(w)
-            for x, y in world.batches(i):
-                for _ in range(args.inner_steps if world.on("inner steps") else 1):
-                    pull = args.lam * world.on("proximal") * half_distance(theta[i], w_i)
-                    world.descend(theta[i], ce(theta[i], x, y) + pull, args.inner_lr)
-                descend(w_i, args.lam * half_distance(w_i, theta[i]), args.lr)
-            theta[i] = w_i if world.on("scores w_i") else theta[i]
+            trained[i], theta_i = train(i)
+            theta[i] = trained[i] if world.on("scores w_i") else theta_i
         s = args.server_mix if world.on("server mix") else 1
         w = blend([(1 - s, w), (s, world.average(trained))])
-        yield [theta.get(i, w) for i in world.everyone], {"w": w, "theta": theta}
+        yield world.scored(theta, lambda i: train(i)[0], w), {"w": w, "theta": theta}
 
 
 def apfl(world):
     w, v, a, args = world.first, {}, {}, world.args
+
+    def newcomer(i):
+        v_i, shared = deepcopy(w), w.state_dict()
+        for x, y in world.batches(i):
+            mixed = {key: args.alpha * own + (1 - args.alpha) * shared[key] for key, own in v_i.named_parameters()}
+            world.descend(v_i, F.cross_entropy(torch.func.functional_call(w, mixed, x), y), args.lr)
+        return blend([(args.alpha, v_i), (1 - args.alpha, w)])
+
     for selected in world.rounds():
         trained = {}
         for i in selected:
@@ -191,20 +222,25 @@ def apfl(world):
                 a[i] = a[i].clamp(0, 1) if world.on("clip") else a[i]
                 world.descend(w_i, ce(w_i, x, y), args.lr)
         w = world.average(trained)
-        scored = [blend([(a[i], v[i]), (1 - a[i], w)]) if i in v else w for i in world.everyone]
-        yield scored, {"w": w, "v": v, "a": a}
+        kept = {i: blend([(a[i], v[i]), (1 - a[i], w)]) for i in v}
+        yield world.scored(kept, newcomer, w), {"w": w, "v": v, "a": a}
 
 
 def fedproto(world):
     v, prototypes, latest, args = {}, {}, {}, world.args
+
+    def train(i, start):
+        v_i = deepcopy(start)
+        for x, y in world.batches(i):
+            z = v_i.body(x)
+            pairs = [(z_j, prototypes[k]) for z_j, k in zip(z, y.tolist(), strict=True) if k in prototypes]
+            pull = sum(F.mse_loss(*pair) for pair in pairs) / len(y) * world.on("prototype term")
+            world.descend(v_i, F.cross_entropy(v_i.head(z), y) + args.lam * pull, args.lr)
+        return v_i
+
     for selected in world.rounds():
         for i in selected:
-            v_i = v.setdefault(i, deepcopy(world.first))
-            for x, y in world.batches(i):
-                z = v_i.body(x)
-                pairs = [(z_j, prototypes[k]) for z_j, k in zip(z, y.tolist(), strict=True) if k in prototypes]
-                pull = sum(F.mse_loss(*pair) for pair in pairs) / len(y) * world.on("prototype term")
-                world.descend(v_i, F.cross_entropy(v_i.head(z), y) + args.lam * pull, args.lr)
+            v_i = v[i] = train(i, v.get(i, world.first))
             x, y = world.data(i)
             latest[i] = {k: v_i.body(x[y == k]).detach() for k in sorted(set(y.tolist()))}
         received = {}
@@ -216,7 +252,7 @@ def fedproto(world):
         known = torch.tensor([k in prototypes for k in range(10)])
         sent = {i: [[*own], [z.mean(0) for z in own.values()], [*map(len, own.values())]] for i, own in latest.items()}
         state = {"w": world.first, "v": v, "C": C, "known": known, "latest": sent}
-        yield [v.get(i, world.first) for i in world.everyone], state
+        yield world.scored(v, partial(train, start=world.first), world.first), state
 
 
 def mix(own, weights, shared):
@@ -244,23 +280,27 @@ def fit_weights(world, own, weights, w, batches):
 def fedmto(world):
     w, v, A, args = world.first, {}, {}, world.args
 
-    def fitted(i, term):
-        return fit_weights(world, v[i].head, A[i], w, world.batches(i, args.weight_epochs * world.on(term), "head"))
+    def fitted(i, v_i, A_i, term):
+        return fit_weights(world, v_i.head, A_i, w, world.batches(i, args.weight_epochs * world.on(term), "head"))
 
-    def scored(i):
-        if i not in v or args.no_combine or args.score == "updated":
-            return v.get(i, w)
-        return combined(v[i].head, fitted(i, "fitted score") if args.score == "fitted" else A[i], w)
+    def both_stages(i):
+        v_i, A_i = v.get(i, w), None
+        if not args.no_combine:
+            first = args.first_weight if world.on("first weight") else 1
+            A_i = A.get(i, [torch.full_like(parameter, first) for parameter in w.head.parameters()])
+            A_i = fitted(i, v_i, A_i, "weight step")
+            v_i = combined(v_i.head, A_i, w) if world.on("initialisation") else v_i
+        return world.own_sgd(i, v_i, w), A_i
+
+    def reading(i, v_i, A_i):
+        if args.no_combine or args.score == "updated":
+            return v_i
+        return combined(v_i.head, fitted(i, v_i, A_i, "fitted score") if args.score == "fitted" else A_i, w)
 
     for selected in world.rounds():
         for i in selected:
-            v.setdefault(i, deepcopy(w))
-            if not args.no_combine:
-                first = args.first_weight if world.on("first weight") else 1
-                A.setdefault(i, [torch.full_like(parameter, first) for parameter in w.head.parameters()])
-                A[i] = fitted(i, "weight step")
-                v[i] = combined(v[i].head, A[i], w) if world.on("initialisation") else v[i]
-            lam = args.lam * world.on("regulariser")
-            v[i] = world.local_sgd(i, v[i], lambda module, w=w, lam=lam: lam * half_distance(module, w))
+            v[i], A_i = both_stages(i)
+            A |= {i: A_i} if A_i else {}
         w = world.average({i: world.local_sgd(i, w) for i in selected})
-        yield [scored(i) for i in world.everyone], {"w": w, "v": v, "A": A}
+        kept = {i: reading(i, v[i], A.get(i)) for i in v}
+        yield world.scored(kept, lambda i: reading(i, *both_stages(i)), w), {"w": w, "v": v, "A": A}

@@ -12,28 +12,31 @@ from helpers import SCRIPTS, make_run, record
 CASES = {
     "fedavg --local-epochs 2": ["weighting"],
     "fedprox --mu 1": ["proximal", "weighting"],
-    "fedper": ["own head", "weighting"],
-    "fedrep --head-epochs 2": ["own head", "head epochs", "frozen head", "weighting"],
+    "fedper": ["own head", "new client", "weighting"],
+    "fedrep --head-epochs 2": ["own head", "new client", "head epochs", "frozen head", "weighting"],
     "perfedavg --inner-lr 0.03 --adapt-steps 3": ["inner step", "adaptation", "weighting"],
-    "perfedavg --inner-lr 0.1 --hessian-free --model smooth": ["inner step", "hessian", "adaptation"],
-    "pfedme --lam 8 --inner-steps 2 --server-mix 0.7": ["proximal", "inner steps", "server mix", "scores w_i"],
+    "perfedavg --inner-lr 0.1 --adapt-steps 1 --hessian-free --model smooth": ["inner step", "hessian", "adaptation"],
+    "pfedme --lam 8 --inner-steps 2 --server-mix 0.7": (
+        ["proximal", "inner steps", "server mix", "scores w_i", "new client"]
+    ),
     "apfl --alpha 0.9999 --lr 0.1 --model smooth --local-epochs 2": [
         "personal step",
         "alpha step",
         "clip",
         "weighting",
     ],
-    "apfl --alpha 0.7": ["personal step", "alpha step", "once a round"],
-    "fedproto --lam 2 --fraction 0.4": ["prototype term", "weighting", "older uploads"],
+    "apfl --alpha 0.7": ["personal step", "alpha step", "once a round", "new client"],
+    "fedproto --lam 2 --fraction 0.4": ["prototype term", "weighting", "older uploads", "new client"],
     "fedmto --lam 1 --weight-lr 100 --weight-epochs 2 --first-weight 1 --score combined": (
         ["regulariser", "weight step", "lower clip", "upper clip", "initialisation", "weighting"]
     ),
-    "fedmto --lam 1 --weight-lr 100 --score updated": ["regulariser", "weight step", "initialisation"],
+    "fedmto --lam 1 --weight-lr 100": ["regulariser", "weight step", "initialisation", "own step", "new client"],
     "fedmto --lam 1 --no-combine": ["regulariser"],
-    "fedmto --weight-lr 100": ["first weight", "fitted score"],
-    "extras.local": ["own model"],
-    "extras.finetuned": ["own model", "weighting"],
-    "extras.ditto --lam 1": ["regulariser", "weighting"],
+    "fedmto --weight-lr 100 --score fitted": ["first weight", "fitted score"],
+    "extras.local": ["own model", "new client"],
+    "extras.finetuned --adapt-steps 3": ["adaptation", "weighting"],
+    "extras.pooled --model smooth": ["everyone"],
+    "extras.ditto --lam 1": ["regulariser", "weighting", "own step", "new client"],
     "extras.fedala --weight-lr 10 --max-weight-epochs 14": ["share", "first fit", "settling", "upper clip"],
     "extras.fedala --weight-lr 10 --max-weight-epochs 12 --threshold 0": ["first fit"],
     "extras.fednova --max-epochs 3": ["normalisation", "drawn epochs"],
@@ -48,6 +51,7 @@ CASES = {
 }
 OWN = {"extras.fednova": "--max-epochs 3", "extras.kafal": "--first-labels 0.5 --local-epochs 2"}
 OWN |= {"extras.fedpac": "--head-lr 0.01 --beta 1", "extras.fedala": "--max-weight-epochs 2"}
+OWN |= {"perfedavg": "--adapt-steps 1", "extras.finetuned": "--adapt-steps 1"}
 for script in SCRIPTS:  # which steps the training options touch
     options = "--momentum 0.5 --weight-decay 0.1 --lr-decay 0.7 --rounds 2 --lr 0.01"
     options += " --model smooth"  # at a kink, rounding alone can outweigh 1% of terms this small

@@ -8,8 +8,8 @@ import oracles
 from helpers import NINE, OPTIONS, SCRIPTS, launch, record, scores
 from test_oracles import flat
 
-LOCAL = "fedmto --no-combine --lam 0"
-FINE_TUNED = "fedmto --first-weight 1 --weight-lr 0 --lam 0 --score updated"
+LOCAL = "fedmto --no-combine --lam 0 --own-lr 0.03"
+LAST_UPLOAD = "fedmto --first-weight 1 --weight-lr 0 --lam 0 --own-lr 0.03"
 PFEDME = "pfedme --inner-steps 1 --inner-lr 0.03 --lam 4 --lr 0.25"
 
 # this, equals that, and no longer does with these flags
@@ -17,14 +17,16 @@ REDUCTIONS = [
     ("fedprox --mu 0", "fedavg", "--mu 1"),
     ("perfedavg --inner-lr 0", "fedavg", "--inner-lr 0.01"),
     ("perfedavg --inner-lr 0 --hessian-free", "fedavg", "--inner-lr 0.01"),
-    ("fedmto --first-weight 1 --weight-lr 0", "fedavg", "--weight-lr 10"),
+    ("fedmto --first-weight 1 --weight-lr 0 --score fitted", "fedavg", "--weight-lr 10"),
     ("apfl --alpha 0 --fixed-alpha", "fedavg", "--alpha 0.5"),
     ("apfl --alpha 1 --fixed-alpha", LOCAL, "--alpha 0.5"),
     ("fedproto --lam 0 --predict head --fraction 1", LOCAL + " --fraction 1", "--lam 1"),
-    (PFEDME, "extras.finetuned", "--inner-steps 2"),
-    (FINE_TUNED, "extras.finetuned", "--lam 1"),
+    (PFEDME, LAST_UPLOAD, "--inner-steps 2"),
+    ("extras.finetuned --adapt-steps 0", "fedavg", "--adapt-steps 1"),
+    ("extras.pooled --clients 1", "fedavg --clients 1", None),
+    ("extras.pooled --batch-size 999 --fraction 1", "fedavg --batch-size 999 --fraction 1", "--batch-size 8"),
     ("extras.local --fraction 1", LOCAL + " --fraction 1", None),
-    ("extras.ditto --lam 0", LOCAL, "--lam 1"),
+    ("extras.ditto --lam 0 --own-lr 0.03", LOCAL, "--lam 1"),
     ("extras.ditto --lam 1", "fedmto --no-combine --lam 1", None),
     ("extras.fedala --weight-lr 0", "fedavg", "--weight-lr 10"),
     ("fedmto --first-weight 1 --weight-lr 0 --score combined", "fedavg", "--first-weight 0.5"),
@@ -46,7 +48,15 @@ def test_reduction(this, that, opposite, tiny):
 
 
 @pytest.mark.parametrize(
-    "command", ["fedmto --lam 1 --weight-lr 100", LOCAL, "apfl", "apfl --alpha 1 --fixed-alpha", "extras.ditto"]
+    "command",
+    [
+        "fedmto --lam 1 --weight-lr 100",
+        LOCAL,
+        "apfl",
+        "apfl --alpha 1 --fixed-alpha",
+        "extras.ditto",
+        "extras.finetuned",
+    ],
 )
 def test_the_server_does_not_see_personal_models(command, tiny):
     own, fedavg = ([state["w"] for state in record(script, *tiny).states] for script in (command, "fedavg"))
@@ -117,7 +127,7 @@ def test_hard_settings_finish_with_every_client_scored(script, flags, tiny):
     assert last["round"] == 2 and len(last["total"]) == int(flags.split()[1]) and min(last["total"]) >= 1
 
 
-@pytest.mark.parametrize("script", ["fedmto --score fitted", "extras.fedala", "perfedavg"])
+@pytest.mark.parametrize("script", [*SCRIPTS, "fedmto --score fitted"])
 def test_scoring_changes_no_state(script, tiny):
     often, once = (launch(script, *tiny, "--eval-every", every).metrics[-1] for every in (1, 3))
     assert often["loss"] == once["loss"]
