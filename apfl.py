@@ -55,7 +55,7 @@ def personal(
     return torch.lerp(w, v_i, args.alpha)
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--alpha", type=common.share, default=0.5, help="each client's first mixing weight")

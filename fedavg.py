@@ -27,7 +27,7 @@ def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tenso
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)

@@ -37,7 +37,8 @@ def combined(net: Net, w: Tensor, v_i: Tensor, A_i: Tensor) -> Tensor:
 def learn_weights(
     client: Client, net: Net, w: Tensor, v_i: Tensor, A_i: Tensor, args: Namespace
 ) -> Tensor:
-    h, h_i = w[net.head], v_i[net.head]
+    h = w[net.head]
+    h_i = v_i[net.head]
     features = net.features(w, client.x)  # once, since the body is frozen
     for z, y in client.batches(args.weight_epochs, "head", (features, client.y)):
         grad_A = (h - h_i) * net.head_grad(torch.lerp(h_i, h, A_i), z, y)  # the chain rule
@@ -66,17 +67,19 @@ def personal(
     client: Client, net: Net, w: Tensor, v: PerClient, A: PerClient, args: Namespace
 ) -> Tensor:
     if client.id not in v:
-        v, A = {}, {}  # so that scoring changes no state
+        v = {}  # so that scoring changes no state
+        A = {}
         client_update(client, net, w, v, A, args)
     if args.no_combine or args.score == "updated":
         return v[client.id]
-    v_i, A_i = v[client.id], A[client.id]
+    v_i = v[client.id]
+    A_i = A[client.id]
     if args.score == "fitted":
         A_i = learn_weights(client, net, w, v_i, A_i, args)
     return combined(net, w, v_i, A_i)
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--own-lr", type=common.positive, default=0.01, help="step size of v_i")

@@ -51,7 +51,7 @@ def personal(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namesp
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     parser.add_argument(
         "--head-epochs", type=common.whole, default=5, help="on a new client's head"

@@ -11,8 +11,8 @@ sample's features, and the prototype C[k] is the server's mean feature of class 
              a client that has never trained takes this update on a copy
 
 Departures, beside the shared ones in docs/algorithms.md:
-the paper's penalty is the distance from a client's class means to C. We take each sample's distance,
-as the authors' code does, which also draws a class together. The paper predicts among all classes,
+the paper's penalty is the distance from a client's class means to C. We take each sample's, as the
+authors' code does, which also draws a class together. The paper predicts among all classes,
 and we among the client's own, as that code does. Its equation 6 also divides by the number of
 clients. Their code averages unweighted, collects features during training, has momentum, and uses
 lam = 0.1 on CIFAR-10. The authors select every client, so that the latest uploads are the round's,
@@ -31,24 +31,33 @@ import common
 from common import Client, Net, PerClient
 
 
-def client_update(
-    client: Client, net: Net, w: Tensor, v: PerClient, C: Tensor, known: Tensor, args: Namespace
-) -> tuple[Tensor, Tensor, Tensor]:
+def train(
+    client: Client, net: Net, v_i: Tensor, C: Tensor, known: Tensor, args: Namespace
+) -> Tensor:
     def loss(logits: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(logits, y) + args.lam * (known[y, None] * (z - C[y]) ** 2).mean()
 
-    v_i = v.setdefault(client.id, w.clone())
     sgd = client.sgd(v_i, args.lr)
     for x, y in client.batches(args.local_epochs):
         sgd.step(net.grad(v_i, x, y, loss=loss))
-    features, held = net.features(v_i, client.x), client.counts.nonzero().flatten()
-    return held, torch.stack([features[client.y == k].mean(0) for k in held]), client.counts[held]
+    return v_i
+
+
+def client_update(
+    client: Client, net: Net, w: Tensor, v: PerClient, C: Tensor, known: Tensor, args: Namespace
+) -> tuple[Tensor, Tensor, Tensor]:
+    v_i = train(client, net, v.setdefault(client.id, w.clone()), C, known, args)
+    features = net.features(v_i, client.x)
+    held = client.counts.nonzero().flatten()  # its classes
+    means = torch.stack([features[client.y == k].mean(0) for k in held])
+    return held, means, client.counts[held]
 
 
 def server_update(
     C: Tensor, known: Tensor, uploads: list[tuple[Tensor, Tensor, Tensor]]
 ) -> tuple[Tensor, Tensor]:
-    sums, totals = torch.zeros_like(C), C.new_zeros(len(C))  # [classes, width], [classes]
+    sums = torch.zeros_like(C)  # [classes, width]
+    totals = C.new_zeros(len(C))
     for held, means, counts in uploads:
         sums[held] += counts[:, None] * means
         totals[held] += counts
@@ -59,10 +68,7 @@ def server_update(
 def personal(
     client: Client, net: Net, w: Tensor, v: PerClient, C: Tensor, known: Tensor, args: Namespace
 ) -> Tensor:
-    if client.id not in v:
-        v = {}  # so that scoring changes no state
-        client_update(client, net, w, v, C, known, args)
-    return v[client.id]
+    return v[client.id] if client.id in v else train(client, net, w.clone(), C, known, args)
 
 
 def nearest(C: Tensor, known: Tensor, client: Client, logits: Tensor, z: Tensor) -> Tensor:
@@ -72,7 +78,7 @@ def nearest(C: Tensor, known: Tensor, client: Client, logits: Tensor, z: Tensor)
     return candidates[torch.cdist(z, C[candidates]).argmin(1)]
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--lam", type=common.nonnegative, default=1.0, help="pull of z towards C[y]")

@@ -54,7 +54,7 @@ def personal(client: Client, net: Net, w: Tensor, heads: PerClient, args: Namesp
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     parser.add_argument("--head-epochs", type=common.whole, default=5, help="epochs on the head")
     args = parser.parse_args(argv)

@@ -51,7 +51,7 @@ def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tenso
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--inner-lr", type=common.nonnegative, default=0.01, help="size of an adaptation step")

@@ -40,7 +40,7 @@ def personal(client: Client, net: Net, w: Tensor, theta: PerClient, args: Namesp
     return theta[client.id] if client.id in theta else client_update(client, net, w, {}, args)
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--lam", type=common.nonnegative, default=15.0, help="pull between theta_i and w_i")

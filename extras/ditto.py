@@ -39,7 +39,7 @@ def personal(client: Client, net: Net, w: Tensor, v: PerClient, args: Namespace)
     return v[client.id]
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--own-lr", type=common.positive, default=0.01, help="step size of v_i")

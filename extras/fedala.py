@@ -39,8 +39,10 @@ def fit(
         return w.clone(), None
     size = max(1, round(args.weight_share * client.n))
     rows = torch.from_numpy(client.rng("share").permutation(client.n)[:size]).to(w.device)
-    features, labels = net.features(w, client.x[rows]), client.y[rows]  # the body is frozen
-    A_i, losses = A.get(client.id, torch.ones_like(h)), []
+    features = net.features(w, client.x[rows])  # the body is frozen
+    labels = client.y[rows]
+    A_i = A.get(client.id, torch.ones_like(h))
+    losses = []
     for epoch in range(1 if client.id in A else args.max_weight_epochs):
         for z, y in client.batches(1, f"head {epoch}", (features, labels)):
             grad_A = (h - h_i) * net.head_grad(torch.lerp(h_i, h, A_i), z, y)  # the chain rule
@@ -65,7 +67,7 @@ def client_update(
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--weight-lr", type=common.nonnegative, default=1.0, help="step size of the weights A_i")

@@ -24,9 +24,11 @@ from common import Client, Net
 
 
 def discount(k: int, weighting: str) -> float:
-    return {"constant": 1, "polynomial": (k + 1) ** -0.5, "hinge": 1 / (10 * max(k - 4, 0) + 1)}[
-        weighting
-    ]
+    if weighting == "polynomial":
+        return (k + 1) ** -0.5
+    if weighting == "hinge":
+        return 1 / (10 * max(k - 4, 0) + 1)
+    return 1
 
 
 def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tensor:
@@ -37,7 +39,7 @@ def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> Tenso
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--alpha", type=common.share, default=0.8, help="weight of a fresh arrival")

@@ -23,7 +23,9 @@ from common import Client, Net
 
 
 def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> tuple[Tensor, float]:
-    w_i, tau_i, weight = w.clone(), 0.0, 0.0
+    w_i = w.clone()
+    tau_i = 0.0
+    weight = 0.0
     epochs = args.local_epochs
     if args.max_epochs:
         epochs = int(client.rng("epochs").integers(args.max_epochs)) + 1
@@ -35,7 +37,7 @@ def client_update(client: Client, net: Net, w: Tensor, args: Namespace) -> tuple
     return w - w_i, tau_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     parser.add_argument(
         "--max-epochs", type=common.whole, default=0, help="draw epochs from 1 to this; 0 is off"

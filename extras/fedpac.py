@@ -53,15 +53,18 @@ def client_update(
     def loss(logits: Tensor, z: Tensor, y: Tensor) -> Tensor:
         return F.cross_entropy(logits, y) + args.lam * F.mse_loss(z, target[y])
 
-    w_i, held = personal(client, net, w, heads), client.counts.nonzero().flatten()
+    w_i = personal(client, net, w, heads)
+    held = client.counts.nonzero().flatten()
     features = net.features(w_i, client.x)
-    mu, target = class_means(features), C.clone()
+    mu = class_means(features)
+    target = C.clone()
     H = client.counts[held, None] / client.n * mu
     V = (features.square().sum(1).mean() - H.square().sum()).clamp(min=0) / client.n
     target[held] = torch.where(known[held, None], C[held], mu)  # mu, until the server has a C[k]
 
     h_i = w_i[net.head]  # views: their steps change w_i
-    head_sgd, body_sgd = client.sgd(h_i, args.head_lr), client.sgd(w_i[net.body], args.lr)
+    head_sgd = client.sgd(h_i, args.head_lr)
+    body_sgd = client.sgd(w_i[net.body], args.lr)
     for z, y in client.batches(1, "head", (features, client.y)):
         head_sgd.step(net.head_grad(h_i, z, y))
     for x, y in client.batches(args.local_epochs):
@@ -88,7 +91,8 @@ def minimise_on_simplex(P: Tensor) -> Tensor:
             if not (goal < 0).any():
                 break
             reach, blocked = torch.where(goal < 0, x / (x - goal), torch.inf).min(0)
-            x, free[blocked] = x.lerp(goal, reach), False
+            x = x.lerp(goal, reach)
+            free[blocked] = False
         x = goal
     return x / x.sum()
 
@@ -97,14 +101,16 @@ def combine_heads(net: Net, uploads: list[Upload]) -> list[Tensor]:
     empty = uploads[0].H.new_zeros(net.classes, net.width)
     H = torch.stack([empty.index_copy(0, u.held, u.H).flatten() for u in uploads])
     V = torch.stack([u.V for u in uploads])
-    H, V = H.cpu().double(), V.cpu().double()  # in this order, since some devices lack float64
+    H = H.cpu().double()  # in this order, since some devices lack float64
+    V = V.cpu().double()
     heads = torch.stack([u.w[net.head] for u in uploads])
     weights = [minimise_on_simplex(V.diag() + (H_i - H) @ (H_i - H).T) for H_i in H]
     return [a.float().to(heads.device) @ heads for a in weights]
 
 
 def update_centroids(C: Tensor, known: Tensor, uploads: list[Upload]) -> tuple[Tensor, Tensor]:
-    sums, totals = torch.zeros_like(C), C.new_zeros(len(C))  # [classes, width], [classes]
+    sums = torch.zeros_like(C)  # [classes, width]
+    totals = C.new_zeros(len(C))
     for u in uploads:
         sums[u.held] += u.counts[:, None] * u.means
         totals[u.held] += u.counts
@@ -112,7 +118,7 @@ def update_centroids(C: Tensor, known: Tensor, uploads: list[Upload]) -> tuple[T
     return torch.where(sent[:, None], sums / totals[:, None], C), known | sent
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--lam", type=common.nonnegative, default=1.0, help="pull of features towards centroids")

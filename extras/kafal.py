@@ -63,7 +63,8 @@ def distillation_grad(
     net: Net, w_i: Tensor, w: Tensor, x: Tensor, weight: Tensor, mix: Tensor
 ) -> Tensor:
     """Each sample is mixed with its neighbour in the batch, by the shares `mix`."""
-    x, weight = x.lerp(x.roll(1, 0), mix[:, None, None, None]), weight.lerp(weight.roll(1, 0), mix)
+    x = x.lerp(x.roll(1, 0), mix[:, None, None, None])
+    weight = weight.lerp(weight.roll(1, 0), mix)
 
     def loss(logits: Tensor, z: Tensor, teacher: Tensor) -> Tensor:  # the KL, less a constant
         return (weight * F.cross_entropy(logits, teacher, reduction="none")).mean()
@@ -85,8 +86,10 @@ def client_update(
 
     w_i = v[client.id] = w.clone()
     asked = labels[client.id] != UNKNOWN
-    labelled, rest = (client.x[asked], labels[client.id][asked]), client.x[~asked]
-    n, rng = labelled[1].bincount(minlength=net.classes), client.rng("mix")
+    labelled = (client.x[asked], labels[client.id][asked])
+    rest = client.x[~asked]
+    n = labelled[1].bincount(minlength=net.classes)
+    rng = client.rng("mix")
     distil = distil and len(rest) > 0
     if distil:
         rarity = torch.where(n > 0, 1 / n, 0)
@@ -105,7 +108,7 @@ def client_update(
     return w_i
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
     add("--pick", choices=["disagreement", "random"], default="disagreement", help="what to label")
@@ -124,7 +127,8 @@ def main(argv: list[str] | None = None) -> common.Outcome:
         new_cycle = (run.round - 1) % args.rounds_per_cycle == 0
         if new_cycle:
             run.map(pick, run.clients, net, state.w, state.v, state.labels, args)
-            state.w, state.v = net.initial(), {}
+            state.w = net.initial()
+            state.v = {}
         uploads = run.map(
             client_update, selected, net, state.w, state.v, state.labels, not new_cycle, args
         )

@@ -29,7 +29,7 @@ def personal(client: Client, net: Net, w: Tensor, v: PerClient, args: Namespace)
     return v[client.id]
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)

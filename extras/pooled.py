@@ -12,7 +12,7 @@ import torch
 import common
 
 
-def main(argv: list[str] | None = None) -> common.Outcome:
+def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     args = parser.parse_args(argv)
     common.note_unused(args, "by pooled training", "fraction")

@@ -5,7 +5,7 @@ import pytest
 from torch import nn
 
 import common
-from fedmto_support.datasets import SAMPLE
+from fedmto_support.datasets.kinds import SAMPLE
 
 
 @pytest.fixture(autouse=True)

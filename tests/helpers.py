@@ -15,7 +15,6 @@ import torch
 from PIL import Image
 
 import common
-from fedmto_support.datasets import load_data
 
 ROOT = Path(__file__).parent.parent
 # Named, not found, so that a user's own script beside them fails no test.
@@ -67,6 +66,20 @@ def make_run(*flags):
     return common.Run(__file__, common.make_parser("").parse_args([*map(str, flags)]))
 
 
+def held_out(run, client):
+    """A client's test images and labels."""
+    return run._test_sets[client.id]
+
+
+def predictions(folder):
+    with open(Path(folder, "predictions.csv"), encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def refusal(command, *flags):
     """The one line that a script ends with."""
     with pytest.raises(SystemExit) as caught:
@@ -82,7 +95,7 @@ def recipe(page, heading, language="python"):
 
 
 def load(dataset, *flags):
-    return load_data(common.make_parser("").parse_args(["--dataset", str(dataset), *flags]))
+    return common.load_data(common.checked(common.make_parser("").parse_args(["--dataset", dataset, *flags])))
 
 
 def save(path, image, **options):
@@ -107,3 +120,14 @@ def edited(script, old, new):
     assert old in source
     Path("mine.py").write_text(source.replace(old, new))
     return runpy.run_path("mine.py")["main"]
+
+
+def site_pictures(folder="scans"):
+    """Two sites that each count 16 patients from 0, with two pictures each. The classes differ in brightness."""
+    rng = np.random.default_rng(0)
+    for site in "Bern", "Oslo":
+        for patient in range(16):
+            label = int(rng.integers(2))
+            for shot in range(2):
+                x = rng.integers(0, 200, (20, 20, 3)) + 12 * label
+                save(f"{folder}/{site}/p{patient}/{['nevus', 'tumour'][label]}/{shot}.png", x.astype(np.uint8))

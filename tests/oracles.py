@@ -31,7 +31,7 @@ class World:
 
     def rounds(self):
         for number, selected in enumerate(self.selected, 1):
-            self.run.round, self.optimizers = number, {}
+            self.run.schedule.round, self.optimizers = number, {}
             yield selected
 
     def data(self, i):

@@ -16,7 +16,7 @@ import torchvision
 from PIL import Image
 
 import common
-from helpers import launch, load, make_run, refusal, same, save, scores
+from helpers import held_out, launch, load, make_run, refusal, same, save, scores
 
 rng = np.random.default_rng(0)
 X, Y = rng.integers(0, 256, (24, 16, 18, 3), dtype=np.uint8), np.arange(24) % 3
@@ -110,7 +110,7 @@ def test_a_messy_folder_equals_a_clean_one(capsys):
         Path("messy", junk).write_text("junk")
     for stray in "train/.ipynb_checkpoints/a.png", "train/猫/.ipynb_checkpoints/a.png", "plots/loss.png":
         save(f"messy/{stray}", colour[7])
-    a, b = (load(name, "--image-size", "16") for name in ("messy", "clean"))
+    a, b = (load(name, "--image-size", "16", "--pool") for name in ("messy", "clean"))
     assert a.classes == b.classes == ["café noir", "猫"] and len(a.y) == 8
     assert np.array_equal(a.x, b.x) and np.array_equal(a.y, b.y)
     assert "left out: 3, such as README.txt" in capsys.readouterr().out
@@ -192,7 +192,7 @@ def test_a_given_partition_is_run_exactly(ids):
     assert [c.name for c in run.clients] == list(map(str, ids)) and run.args.split == "given"
     for i, c in enumerate(run.clients):
         assert torch.equal(c.x, common.to_input(X[(client == i) & ~test]))
-        assert c._test[1].tolist() == Y[(client == i) & test].tolist()
+        assert held_out(run, c)[1].tolist() == Y[(client == i) & test].tolist()
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,6 @@ def test_a_given_partition_is_run_exactly(ids):
         ({"y": Y.astype(object)}, "astype(str)"),
         ({"y": None, "labels": Y}, "it holds labels, x"),
         ({"client": Y, "test": Y}, "true and false"),
-        ({"client": Y, "test": np.arange(24) == 1}, "client 0 of data.npz has 8 training and 0 test"),
     ],
 )
 def test_other_arrays_are_refused(arrays, cause):
@@ -247,9 +246,11 @@ def test_too_much_data_is_refused_before_it_is_loaded():
         archive.writestr("x.npy", header.getvalue())
         archive.writestr("y.npy", b"")
     Path("folder/a").mkdir(parents=True)
-    Path("folder/a/unread.png").touch()
-    for flags in "--dataset huge.npz", "--dataset folder --image-size 50000", "--image-size 5000":
+    for i in range(100):
+        Path(f"folder/a/unread{i}.png").touch()
+    for flags in "--dataset huge.npz", "--dataset folder --image-size 4096", "--image-size 4000":
         assert "over the limit of 16 GiB" in refusal("fedavg " + flags)
+    assert "from 1 to 4096" in refusal("fedavg --pretrained any --image-size 22400")
 
 
 @pytest.mark.parametrize("x, y", [("x_{}", "y_{}"), ("X_{}", "Y_{}"), ("{}_images", "{}_labels")])
@@ -362,7 +363,7 @@ def test_a_flag_for_another_kind_of_data_is_refused(flags):
 
 
 def test_the_size_limit_counts_resized_images(monkeypatch):
-    monkeypatch.setattr("fedmto_support.datasets.base.LIMIT_GIB", 2 * X.size / 2**30)
+    monkeypatch.setattr("fedmto_support.datasets.pixels.LIMIT_GIB", 2 * X.size / 2**30)
     np.savez("data.npz", x=X, y=Y)
     assert "over the limit" in refusal("fedavg --dataset data.npz")
     assert len(load("data.npz", "--image-size", "8").x) == 24

@@ -13,8 +13,7 @@ import pytest
 import torch
 
 import common
-from helpers import NINE, ROOT, SCRIPTS, launch, load, recipe, record, refusal, scores
-from test_scores import predictions
+from helpers import NINE, ROOT, SCRIPTS, launch, load, predictions, recipe, record, refusal, scores
 from tools import predict, report
 
 
@@ -118,7 +117,7 @@ def test_a_sweep_outlives_a_bad_setting(capsys):
 def test_an_exported_model_and_a_warm_start(tiny, arrays, monkeypatch):
     monkeypatch.setattr(common, "MODELS", dict(common.MODELS))
     first = launch("fedavg --save-models --out runs/mine", *tiny).metrics[-1]
-    names = {"flags": [*tiny[:2], "--clients", 5, "--rounds", 1, "--lr", 1e-9]}
+    names = {"flags": [*tiny[:2], "--clients", 5, "--rounds", 1, "--lr", 1e-9, "--own-lr", 1e-9]}
     exec(recipe("docs/models.md", "Start from a saved model"), names)
     assert names["run"].metrics[0]["loss"] == pytest.approx(first["loss"], rel=1e-4)
 

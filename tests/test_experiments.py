@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from unittest import mock
@@ -17,9 +18,11 @@ import pytest
 import torch
 
 import common
+from fedmto_support.folder.run_folder import RunFolder, locked
 from helpers import ROOT, load, recipe, save, table
 from tools import experiment, report
 from tools.experiments import running, spec
+from tools.experiments.jobs import Job
 from tools.reporting.runs import read_runs
 
 FLAGS = 'FLAGS = "--dataset data.npz --model small --clients 3 --rounds 1 --batch-size 32"\n'
@@ -41,7 +44,7 @@ def no_variables(monkeypatch):
 def study(arrays, monkeypatch, no_figures):
     """Runs an experiment's text. Its jobs run in this process, since a new one takes seconds to import torch."""
 
-    def call(words, stdout, **_):
+    def call(words, stdout, *_):
         with mock.patch.object(sys, "argv", words[1:]), redirect_stdout(io.StringIO()) as printed:
             try:
                 runpy.run_path(words[1], run_name="__main__")
@@ -56,7 +59,7 @@ def study(arrays, monkeypatch, no_figures):
 
     np.savez("data.npz", **arrays)
     shutil.copy(ROOT / "fedavg.py", "mine.py")
-    monkeypatch.setattr(running.subprocess, "call", call)
+    monkeypatch.setattr(running, "execute", call)
     return conduct
 
 
@@ -72,12 +75,12 @@ def test_the_docs_take_a_copied_script_to_a_three_seed_table(study, capsys):
     lines = Path("runs/study/tables/final.tex").read_text("utf-8").splitlines()
     assert [line.count(r"$\pm$") for line in lines if re.search("Mine|FedMTO", line)] == [2, 2]
     runs, trials = read_runs(Path("runs/study")), read_runs(Path("runs/study/search"))
-    assert len(runs) == 12 and not any(run.config["validate"] for run in runs)
-    assert all(trial.config["validate"] and trial.config["seed"] == 0 for trial in trials)
+    assert len(runs) == 12 and not any(run.settings["validate"] for run in runs)
+    assert all(trial.settings["validate"] and trial.settings["seed"] == 0 for trial in trials)
     for name in "Mine", "FedMTO":
-        own = [trial for trial in trials if trial.config["name"] == name and trial.config["beta"] == 0.1]
-        best = max(own, key=lambda trial: trial.best["accuracy"]).config["lr"]
-        assert len(own) == 3 and {run.config["lr"] for run in runs if run.config["name"] == name} == {best}
+        own = [trial for trial in trials if trial.settings["name"] == name and trial.settings["beta"] == 0.1]
+        best = max(own, key=lambda trial: trial.best["accuracy"]).settings["lr"]
+        assert len(own) == 3 and {run.settings["lr"] for run in runs if run.settings["name"] == name} == {best}
 
 
 def test_run_all_runs_real_processes_with_odd_paths(arrays):
@@ -89,7 +92,7 @@ def test_run_all_runs_real_processes_with_odd_paths(arrays):
     (odd / "study.py").write_text(text)
     done = run_all(odd / "study.py", CIFAR=str(odd / "data.npz"), OUT=str(odd / "out"), SEEDS="4")
     assert done.returncode == 0, done.stderr
-    assert read_runs(odd / "out")[0].config["seed"] == 4 and (odd / "out/clients-data-npz.pdf").exists()
+    assert read_runs(odd / "out")[0].settings["seed"] == 4 and (odd / "out/clients-data-npz.pdf").exists()
     assert list(Path().iterdir()) == [odd]
 
 
@@ -127,11 +130,11 @@ def test_a_failure_stops_no_other_run_and_the_plan_tells_lacking_from_left_out(s
     with pytest.raises(SystemExit, match="2 of 5 runs failed"):
         study(FLAGS + ROWS.replace('"fedper.py"', '"fedper.py", flags="--lr 1e12 --local-epochs 3"') + settings)
     lines = Path("runs/study/tables/final.csv").read_text("utf-8-sig").splitlines()
-    assert lines[1] == "FedPer,,,diverged,diverged"  # its epochs give it columns of its own
-    assert re.fullmatch(r"Local,[\d.]+,,,", lines[2])
+    assert lines[0] == ",a (local-epochs 1),a (local-epochs 3),b (local-epochs 1),b (local-epochs 3)"
+    assert re.fullmatch(r"Local,[\d.]+,,,", lines[1]) and lines[2] == "FedPer,,diverged,,diverged"
     shutil.rmtree("runs/study/a/Local-seed0")
     report.main(["runs/study"])
-    assert "Local,missing,,missing," in Path("runs/study/tables/final.csv").read_text("utf-8-sig")
+    assert "Local,missing,missing,," in Path("runs/study/tables/final.csv").read_text("utf-8-sig")
 
 
 @pytest.mark.parametrize("probes, probed", [([], {"rough", "other"}), (["rough"], {"rough"})])
@@ -148,7 +151,7 @@ def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study)
     )
     study(f"{FLAGS}{rows}{settings}SEARCH = dict(probes={probes})")
     assert {path.name for path in Path("runs/study/search/probes").iterdir()} == probed
-    assert {run.config["gain"] for run in read_runs(Path("runs/study"))} == {3}
+    assert {run.settings["gain"] for run in read_runs(Path("runs/study"))} == {3}
     assert "out: blew up in rough" in Path("runs/study/search/search.md").read_text()
     assert len(list(Path("runs/study/search").glob("A--*/"))) == 3  # one flag at a time, not four trials
 
@@ -202,7 +205,7 @@ def test_a_run_of_changed_code_is_redone_and_the_old_one_kept_aside(study, capsy
     out, score = edit("sgd.step(net", "sgd.step(-net", "--keep-finished")
     assert "0 of 3 runs to do" in out and score == first
     out, score = edit("", "")
-    assert "1 of 3 runs to do" in out and float(score) < float(first)
+    assert "1 of 3 runs to do" in out and float(score.split()[0]) < float(first)
     [old] = read_runs(Path("runs/study/.replaced"))
     assert f"{old.final['accuracy']:.2f}" == first and len(table("final", "runs/study")) == 5
 
@@ -230,7 +233,7 @@ def test_a_value_that_ruins_the_shared_model_is_out_however_well_clients_adapt(s
     )
     study(FLAGS + 'ROWS = [dict(name="A", script="mine.py", search={"--gain": [3, 1]})]')
     assert "out: ruined the shared model" in Path("runs/study/search/search.md").read_text()
-    assert [run.config["gain"] for run in read_runs(Path("runs/study"))] == [1]
+    assert [run.settings["gain"] for run in read_runs(Path("runs/study"))] == [1]
 
 
 def listed_folders(capsys, *words):
@@ -249,7 +252,7 @@ def test_your_method_beside_ours_searches_only_the_new_row(study, capsys):
     Path("base.py").write_text(FLAGS + rows.format("Old") + 'WINNERS = "first/search/search.json"')
     study('EXTENDS = "base.py"\n' + rows.format("New"))
     assert {run.name for run in read_runs(Path("runs/study/search"))} == {"New"}
-    assert [row[0] for row in table("final", "runs/study")[1:3]] == ["New", "Old"]
+    assert [row[0] for row in table("final", "runs/study")[1:3]] == ["Old", "New"]
     for other in "--model cnn", "--batch-size 10":
         with pytest.raises(SystemExit, match="the search was made for --model small --batch-size 32"):
             study('EXTENDS = "base.py"', *other.split())
@@ -268,7 +271,7 @@ def test_the_list_keeps_paths_whole_and_passes_flags_on(capsys):
 
 
 @pytest.mark.parametrize(
-    "name, runs", [("quick", 30), ("sites", 33), ("defaults", 4), ("related", 10), ("hundred", 36)]
+    "name, runs", [("quick", 32), ("sites", 25), ("defaults", 4), ("related", 10), ("hundred", 36)]
 )
 def test_a_profile_lists_its_runs(name, runs, capsys):
     lines = listed(capsys, name)
@@ -284,6 +287,61 @@ def test_a_gpu_takes_several_jobs_and_one_that_torch_cannot_use_takes_none(monke
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(running, "CORES", 6)
-    for available, devices in (False, [""] * 6), (True, ["4", "6"] * 3):
+    job = mock.Mock(args=mock.Mock(device="cuda"))
+    for available, gpus in (False, []), (True, ["4", "6"]):
         monkeypatch.setattr(torch.cuda, "is_available", lambda answer=available: answer)
-        assert running.slots(0, on_gpu=True) == devices
+        assert running.gpus_for("cuda") == gpus and running.width_for([job]) == 6
+    job.args.device = "cuda:1"
+    assert running.gpus_for("cuda:1") == ["6"] and running.width_for([job]) == 4
+
+
+def test_rows_and_settings_keep_their_names_and_order(study):
+    rows = 'ROWS = [dict(name="Mine", script="mine.py"), dict(name="FedAvg", script="fedavg.py")]\n'
+    flags = {"E2": "--local-epochs 2", "E1": "", "fast": "--lr 0.1"}
+    study(FLAGS + rows + f"SETTINGS = {[dict(name=name, flags=own) for name, own in flags.items()]}")
+    header, *cells = table("final", "runs/study")
+    assert header == ["", *flags] and [row[0] for row in cells] == ["Mine", "FedAvg", "majority class"]
+    assert all(all(row) for row in cells)
+    assert table("hyperparameters", "runs/study")[1] == ["Mine", "lr 0.05", "lr 0.05", "lr 0.1"]
+
+
+def test_a_row_takes_anothers_settings_and_then_searches_its_own(study):
+    rows = 'ROWS = [dict(name="B", script="fedmto.py", like="A", search={"--own-lr": [1e-6, 0.01]}),'
+    study(FLAGS + rows + 'dict(name="A", script="fedmto.py", search={"--lam": [0.2, 0.3]})]')
+    b, a = (read_runs(Path("runs/study/all", name))[0].settings for name in ("B-seed0", "A-seed0"))
+    trials = [run.settings["lam"] for run in read_runs(Path("runs/study/search")) if run.name == "B"]
+    assert trials == [a["lam"]] * 2 and (b["lam"], b["own_lr"]) == (a["lam"], 0.01)
+
+
+def test_a_script_that_was_stopped_before_its_last_score_runs_again(study, monkeypatch):
+    late = "    run.evaluate(lambda client: 0 * state.w)\n    return run.outcome()"
+    Path("mine.py").write_text(Path("mine.py").read_text().replace("    return run.outcome()", late))
+    text = FLAGS + 'ROWS = [dict(name="Mine", script="mine.py")]'
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1 of 1 runs failed"):
+        patch.setattr(RunFolder, "amend", lambda *_: common.fail("stopped"))
+        study(text)
+    study(text)
+    assert read_runs(Path("runs/study"))[0].final["loss"] == pytest.approx(np.log(10))
+
+
+def test_a_job_on_the_second_gpu_sees_it_as_its_only_one(monkeypatch):
+    monkeypatch.setattr(running, "gpus_for", lambda device: ["6"])
+    monkeypatch.setattr(running, "execute", execute := mock.Mock(return_value=0))
+    job = Job([sys.executable, str(ROOT / "fedavg.py"), "--device", "cuda:1"], Path("runs/a"))
+    running.Runner(1).run("one", [job], 1)
+    words, _, env, _ = execute.call_args.args
+    assert words[-2:] == ["--device", "cuda"] and env["CUDA_VISIBLE_DEVICES"] == "6"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_sigterm_ends_the_jobs(arrays):
+    np.savez("data.npz", **arrays)
+    Path("study.py").write_text(FLAGS + 'ROWS = [dict(name="A", script="fedavg.py", flags="--rounds 100000")]')
+    command = [sys.executable, ROOT / "tools/experiment.py", "study.py"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not Path("runs/study/all/A-seed0/metrics.jsonl").exists():
+            time.sleep(0.1)
+        process.terminate()
+        assert "interrupted" in process.communicate()[1]
+    with locked(Path("runs/study/all/A-seed0")):  # which a job that ran on would still hold
+        assert process.returncode == 130

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+import common
 import fedavg
-from fedmto_support import machine
-from helpers import FEWER, OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
+from helpers import ADAPTING, FEWER, OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
 from pretend_gpu import pretend_gpu, there
 
 COMMANDS = [*SCRIPTS, "fedmto --keep-best", "perfedavg --hessian-free"]
@@ -37,6 +37,7 @@ def test_a_cpu_run_continues_on_the_gpu_to_the_same_scores_and_models(command, f
 @pytest.mark.parametrize("command", COMMANDS)
 def test_more_steps_bring_no_more_waits(command, options, flags):
     flags += [*options, *FEWER.get(command, []), "--rounds", 2, "--fraction", 0.3]
+    flags += ["--adapt-steps", 1] * (command.split()[0] in ADAPTING)  # or they would take fewer epochs
     assert waits(command, *flags, "--batch-size", 7) == waits(command, *flags)
 
 
@@ -82,6 +83,6 @@ def test_a_device_that_computes_another_gradient_is_refused(flags, monkeypatch):
 def test_a_gpu_scores_large_pictures_in_smaller_pieces():
     with pretend_gpu():
         small, large = (
-            machine.pieces(torch.empty(n, 3, side, side, device="cuda"))[0] for n, side in ((2000, 32), (99, 224))
+            common.pieces(torch.empty(n, 3, side, side, device="cuda"))[0] for n, side in ((2000, 32), (99, 224))
         )
     assert len(small) > 1000 and large.nbytes <= small.nbytes

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import launch, load, make_run, refusal, save
-from test_scores import predictions
+from helpers import launch, load, make_run, predictions, refusal, save
 
 LEAKY = "fedavg --model small --image-size 16 --local-epochs 4 --lr 0.05 --batch-size 32 --rounds 15 --clients 2"
 PATIENTS = np.repeat(np.arange(120), 3)
@@ -37,7 +36,7 @@ def accuracy(flags):
 def test_a_patient_column_closes_a_leak_that_is_there_without_it(shots, capsys):
     table = as_table(shots, "client,Lesion ID", SITES, PATIENTS)
     assert accuracy(table) < 70 and "120, by Lesion ID" in capsys.readouterr().out
-    assert accuracy(f"{table} --columns group=none") > 90
+    assert accuracy(f"{table} --columns group=none --fold random") > 90
 
 
 def test_the_users_own_split_is_kept_without_clients(shots):
@@ -63,7 +62,7 @@ def test_patients_folders_are_groups(tree, layout, shots):
     for i, x in enumerate(shots[:48]):
         save(f"set/{tree.format(site=SITES[i], patient=PATIENTS[i], label=LABELS[i])}/{i}.png", x)
     data = load("set", "--layout", layout)
-    patients = PATIENTS[[int(path.stem) for path in data.files]]
+    patients = PATIENTS[[int(path.stem) for path in data.origin]]
     assert np.array_equal(patients, patients[data.group]) and len(set(data.group)) == 16
     assert "group" in layout or load("set", "--layout", layout.replace("*", "_")).group is None
 
@@ -74,11 +73,11 @@ def test_a_column_that_is_plainly_a_group_is_one(header, shots):
 
 
 def test_other_columns_are_groups_only_by_name_and_spellings_and_gaps_do_not_part_them(shots):
-    table = as_table(shots[:6], "patient age,lesion,patient", [1] * 6, "aabcde", ["7", "", "07", "?", "?", "P"])
+    table = as_table(shots[:6], "patient age,lesion,patient", [1] * 6, "aabcde", ["7", "NA", "07", "?", "?", "P"])
     data = load(table)
     groups = {frozenset(int(path.stem) for path in data.origin[data.group == first]) for first in data.group}
     assert groups == set(map(frozenset, [{0, 1, 2}, {3}, {4}, {5}]))
-    assert len(set(load(table, "--columns", "group=patient age").group)) == 1
+    assert load(table, "--columns", "group=patient age").group is None  # it is constant
 
 
 @pytest.mark.parametrize("side, flags", [("test", ""), ("val", "--validate")])
@@ -98,7 +97,7 @@ def test_patients_may_be_numbered_anew_at_each_site(shots):
 def test_identical_pictures_are_one_group_without_being_told(flags, shots):
     np.savez("copies.npz", x=shots[3 * PATIENTS], y=LABELS)
     run = make_run("--dataset", "copies.npz", "--clients", 3, "--device", "cpu", *flags.split())
-    sides = [x for client in run.clients for x in (client.x, client._test[0], client._validation[0]) if len(x)]
+    sides = [client.x for client in run.clients] + [x for x, _ in run._test_sets + run._validation_sets if len(x)]
     assert sum(len(x.unique(dim=0)) for x in sides) == 120
 
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,7 @@ import torch
 from PIL import Image
 
 import common
-from helpers import ROOT, launch, load, record, refusal, same, save
-from test_scores import predictions
+from helpers import ROOT, launch, load, predictions, record, refusal, same, save
 from tools import export, predict
 
 TRAINING = "fedper --model small --rounds 1 --batch-size 32 --device cpu"
@@ -121,7 +121,7 @@ def test_a_run_on_an_export_of_deep_pictures_reads_such_pictures(arrays, capsys)
     flags = "--dataset deep --pixel-range 0 4080 --clients 2".split()
     export.main([*flags, "--out", "split.npz"])
     launch(f"fedavg --dataset split.npz {SAVING}")
-    files = load(*flags[1:]).files
+    files = load(*flags[1:]).origin
     assert_predicts_as_scored("0", lambda row: files[int(row)], capsys)
     with pytest.raises(SystemExit, match="outside --pixel-range"):
         predict.main(["run", "--client", "0", "deep", "--pixel-range", "0", "300"])
@@ -172,3 +172,30 @@ def test_predict_names_what_is_lacking(tiny):
     for run, client, cause in ("gone", "0", "--save-models"), ("run", "9", "0, 1, 2, 3, 4"), ("run", "0", "a.png"):
         with pytest.raises(SystemExit, match=cause):
             predict.main([run, "--client", client, "a.png"])
+
+
+@pytest.mark.parametrize(
+    "convert, flags",
+    [
+        (lambda x: x / 127.5 - 1, ""),
+        (lambda x: np.sqrt(x / 255), "--image-size 16"),
+        (lambda x: x.astype(np.uint16) * 16, "--pixel-range 0 4080"),
+        (lambda x: x // 2, "--pixel-range 0 127"),
+    ],
+)
+def test_predict_and_an_export_scale_arrays_as_the_run_did(convert, flags, arrays, capsys):
+    x = convert(np.where(np.arange(200)[:, None, None] % 2, arrays["x"], 128 + arrays["x"] // 2))
+    np.savez("data.npz", x=x, y=arrays["y"])
+    launch(f"fedavg --dataset data.npz {SAVING} {flags}")
+    rows = [row for row in predictions("run") if row["client"] == "0" and int(row["image"]) % 2 == 0]
+    bright = x[[int(row["image"]) for row in rows]]  # which alone would fit another scale
+    np.savez("bright.npz", x=bright)
+    capsys.readouterr()
+    predict.main("run --client 0 bright.npz --probabilities --export model.pt2".split())
+    printed = [line.split("\t")[2:] for line in capsys.readouterr().out.splitlines()[1:]]
+    _, exported = torch.export.load("model.pt2").module()(torch.tensor(bright[..., None].repeat(3, 3)))
+    expected = np.array([[*row.values()][4:] for row in rows], float)
+    assert np.allclose(np.array(printed, float), expected, atol=1e-5) and np.allclose(exported, expected, atol=1e-3)
+    with zipfile.ZipFile("model.pt2") as archive:
+        text = b"".join(map(archive.read, archive.namelist()))
+    assert not any(os.fsencode(path) in text for path in (ROOT, Path.cwd(), sys.prefix))

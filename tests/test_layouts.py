@@ -35,7 +35,7 @@ def draw(*patterns):
         ("train/A,B test/a", None, {"A": 4, "B": 2}, "a as A"),
         ("PetImages/Cat,Dog", None, PETS, ""),
         ("zip/data/train,test/Cat,Dog", None, {"Cat": 4, "Dog": 4}, ""),
-        ("Cat/one,two Dog/three", "class", {"Cat": 4, "Dog": 2}, "class/group"),
+        ("Cat/one,two Dog/three", "class", {"Cat": 4, "Dog": 2}, ""),
         ("Cat,Dog/images,masks", "class/images", PETS, "Cat/masks"),
         ("Cat,Dog/images,masks", "class", PETS, "masks are left out: 4"),
         ("train/Cat,Dog test/cat", "class", {"Cat": 4, "Dog": 2}, "cat as Cat"),
@@ -95,7 +95,7 @@ def test_each_site_keeps_its_test_set_and_the_header_says_what_was_read(capsys):
     assert data.test.tolist() == ["/test/" in paths[x[0, 0, 0]] for x in data.x]
     launch("fedavg --dataset tree --layout client/split/class --model small --rounds 1 --out run")
     out = capsys.readouterr().out
-    for line in "classes Cat (12), Dog (12)", "clients Köln (12), Oslo (12)", "from 0 to 23 of 0-255", "own test":
+    for line in "classes  Cat (12), Dog (12)", "clients  Köln (12), Oslo (12)", "from 0 to 23 of 0-255", "own test":
         assert line in out
     assert json.loads(Path("run/config.json").read_text())["client_names"] == ["Köln", "Oslo"]
 

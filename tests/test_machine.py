@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import fedavg
-from fedmto_support import console, machine
+from fedmto_support import machine, messages
 from helpers import ROOT, launch, make_run, refusal, scores
 
 POSIX = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
@@ -60,8 +60,10 @@ def test_memory_that_runs_out_is_one_line(place, device, tiny, monkeypatch):
 def test_a_finite_blow_up_is_told_in_its_round_and_recorded(tiny, capsys, monkeypatch):
     assert not any("blown_up" in row for row in launch("fedavg", *tiny).metrics) and not capsys.readouterr().err
 
+    values = iter([0] * 3 + [1e4] * 3 + [0] * 6)  # three clients a round
+
     def client_update(client, net, w, args):
-        return w.index_fill(0, torch.tensor(0, device=w.device), 1e4 if client.run.round == 2 else 0)
+        return w.index_fill(0, torch.tensor(0, device=w.device), next(values))
 
     monkeypatch.setattr(fedavg, "client_update", client_update)
     rows = launch("fedavg --eval-every 3 --rounds 4", *tiny).metrics
@@ -99,13 +101,13 @@ def test_a_full_disk_at_the_last_checkpoint_loses_no_state(tiny, monkeypatch, ca
 
 
 @pytest.mark.parametrize("keep", [slice(0), slice(1), slice(1, 3), None])
-def test_lost_metrics_get_advice_that_works(keep, tiny):
+def test_lost_metrics_come_back_from_the_checkpoint(keep, tiny):
     whole = launch("fedavg --out run", *tiny) and scores("run")
     path = Path("run/metrics.jsonl")
-    path.write_text("".join(path.read_text().splitlines(True)[keep]) if keep else "junk\n")
-    assert re.search("delete .*checkpoint.pt", refusal("fedavg --out run --rounds 4", *tiny))
-    Path("run/checkpoint.pt").unlink()
-    path.unlink()
+    path.write_text("".join(path.read_text().splitlines(True)[keep]) if keep else "{}\n")
+    if not keep:
+        assert re.search("metrics.jsonl is damaged: line 1 .*delete it", refusal("fedavg --out run", *tiny))
+        path.unlink()
     launch("fedavg --out run --rounds 4", *tiny)
     assert scores("run")[:3] == whole
 
@@ -159,4 +161,4 @@ def test_a_gpu_that_torch_cannot_use_is_pointed_out(tiny, monkeypatch, capsys):
 
 def test_a_command_is_quoted_for_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
-    assert console.command([r"C:\My Files\python.exe", "--out", r"runs\a"]) == r'"C:\My Files\python.exe" --out runs\a'
+    assert messages.command([r"C:\My Files\python.exe", "--out", r"runs\a"]) == r'"C:\My Files\python.exe" --out runs\a'

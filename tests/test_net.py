@@ -16,7 +16,7 @@ def wide_layers(request, monkeypatch):
     """Both paths, whoever made this CPU."""
     if request.param and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("the oneDNN path is for x86")
-    monkeypatch.setattr("fedmto_support.views.AMD_AVX512", request.param)
+    monkeypatch.setattr("common.AMD_AVX512", request.param)
 
 
 def rows_first(shape, classes):
@@ -124,3 +124,26 @@ def test_frozen_parameters_stay_fixed_and_outside_the_vector(script, layers, tra
     saved = saved_models("run")["0"]
     assert len(torch.load("run/checkpoint.pt", weights_only=True)["state"]["w"]) == trained
     assert all(torch.equal(saved[name], own) != own.requires_grad for name, own in module.named_parameters())
+
+
+@pytest.mark.parametrize("way", ["features", "module", "module made before", "gradient"])
+def test_a_loss_may_use_another_model(way):
+    """As MOON and distillation do."""
+    torch.manual_seed(0)
+    shape = (1, 28, 28)
+    net = common.Net(smooth(common.cnn(shape, 10)), shape, "cpu")
+    w, x, y = net.initial(), torch.randn(4, *shape), torch.arange(4)
+    other = w + 0.02 * torch.randn_like(w)
+    before = net.module(other)
+
+    def loss(logits, z, y):
+        if way == "gradient":
+            net.grad(other, x, y)
+        bodies = {"module": net.module(other).body, "module made before": before.body}
+        target = bodies[way](x).detach() if way in bodies else net.features(other, x)
+        return F.cross_entropy(logits, y) + F.mse_loss(z, target)
+
+    student, teacher = (reference(common.cnn, shape, net, vector) for vector in (w, other))
+    z = student.body(x.double())
+    expected = F.cross_entropy(student.head(z), y) + F.mse_loss(z, teacher.body(x.double()).detach())
+    assert_close(net.grad(w, x, y, loss=loss), net.module, torch.autograd.grad(expected, student.parameters()))

@@ -13,7 +13,7 @@ import torchvision.transforms.functional as TF
 import common
 import oracles
 import tools
-from helpers import edited, launch, make_run, record, scores
+from helpers import edited, held_out, launch, make_run, record, scores
 from test_oracles import flat
 
 PARSE = "    args = parser.parse_args(argv)\n"
@@ -30,7 +30,7 @@ def test_augmenting_crops_and_flips_training_batches_and_nothing_else(tiny):
         assert matches.any(0).all() and torch.equal(y, labels)
         seen |= {ways[i] for i in matches.int().argmax(0)}
     assert [len(set(values)) for values in zip(*seen, strict=True)] == [9, 9, 2]
-    assert torch.equal(client._test[0], plain.clients[client.id]._test[0])
+    assert torch.equal(held_out(run, client)[0], held_out(plain, client)[0])
     assert next(client.batches(1, "head", [torch.ones(9, 3)]))[0].eq(1).all()
 
 
@@ -50,9 +50,11 @@ def test_new_clients_wait_and_are_scored_apart(tiny):
     flags = [*tiny, "--fraction", 1, "--new-clients", 2]
     joining, never = record("fedper --join-round 3", *flags), record("fedper", *flags)
     assert joining.selected == [[0, 1, 2], [0, 1, 2], [0, 1, 2, 3, 4]] and never.selected == [[0, 1, 2]] * 3
-    assert joining.metrics[:2] == never.metrics[:2] and torch.equal(never.scored[-1][4], never.states[-1]["w"])
+    assert joining.metrics[:2] == never.metrics[:2] and set(never.states[-1]["heads"]) == {0, 1, 2}
     for row in joining.metrics:
-        assert row["total"] + row["new"]["total"] == [len(client._test[1]) for client in joining.run.clients]
+        assert row["total"] + row["new"]["total"] == [
+            len(held_out(joining.run, client)[1]) for client in joining.run.clients
+        ]
         for part, clients in (row, 3), (row["new"], 2):
             assert len(part["total"]) == clients and part["accuracy"] == 100 * sum(part["correct"]) / sum(part["total"])
 

@@ -7,7 +7,7 @@ from torch import nn
 import extra_oracles
 import oracles
 import perfedavg
-from helpers import SCRIPTS, make_run, record
+from helpers import SCRIPTS, held_out, make_run, record
 
 CASES = {
     "fedavg --local-epochs 2": ["weighting"],
@@ -109,7 +109,7 @@ def test_metrics_match_a_direct_count(command, tiny):
     for row, (scored, state) in zip(seen.metrics, getattr(oracles, command.split()[0])(world), strict=True):
         hits, losses = [], []
         for client, module in zip(seen.run.clients, scored, strict=True):
-            x, y = client._test[0].cpu().double(), client._test[1].cpu()
+            x, y = held_out(seen.run, client)[0].cpu().double(), held_out(seen.run, client)[1].cpu()
             guess = module(x).argmax(1).tolist()
             if command == "fedproto" and (own := [k for k in set(client.y.tolist()) if state["known"][k]]):
                 guess = [min(own, key=lambda k, z=z: (z - state["C"][k]).norm()) for z in module.body(x)]

@@ -1,5 +1,6 @@
 """--pretrained and --finetune, on timm's smallest networks with random weights."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import torch
 from PIL import Image
 from timm.models._hub import save_for_hf
 
-from helpers import SCRIPTS, launch, make_run, record, refusal, save, saved_models
+from fedmto_support.datasets import encoder
+from helpers import SCRIPTS, launch, load, make_run, record, refusal, save, saved_models, table
 from test_in_and_out import assert_predicts_as_scored
+from tools import export, predict, report
 
 FLAGS = "--rounds 2 --clients 2 --split iid --lr 0.05 --device cpu".split()
 
@@ -53,10 +56,12 @@ def test_features_are_cached_by_content_and_the_split_is_that_of_the_pixels(netw
     first, pixels = record("fedmto", *flags), record("fedavg --model small", *tree)
     assert all(torch.equal(a.y, b.y) for a, b in zip(first.run.clients, pixels.run.clients, strict=True))
     Path("tree").rename("moved")
-    monkeypatch.setitem(sys.modules, "timm", None)
+    monkeypatch.setattr(encoder.Encoder, "forward", lambda *_: 1 / 0)
     assert record("fedmto --dataset moved", *flags).metrics == first.metrics
-    assert "pip install timm" in refusal("fedmto --dataset moved --image-size 40", *flags)
+    assert "division by zero" in refusal("fedmto --dataset moved --image-size 40", *flags)
     save(next(Path("moved").glob("*/*")), np.zeros((9, 9), np.uint8))
+    assert "division by zero" in refusal("fedmto --dataset moved", *flags)
+    monkeypatch.setitem(sys.modules, "timm", None)
     assert "pip install timm" in refusal("fedmto --dataset moved", *flags)
 
 
@@ -81,13 +86,13 @@ def test_an_unknown_network_is_named(tree):
 
 def test_finetuning_is_sgd_on_the_network_with_its_statistics_fixed(networks, tiny):
     flags = "--finetune --image-size 32 --clients 1 --rounds 1 --batch-size 200 --save-models --out run --device cpu"
-    seen = record(f"fedavg {flags} --lr 0.03", *tiny[:2], "--pretrained", networks["test_resnet"])
+    seen = record(f"fedavg {flags} --lr 0.03 --finetune-scale 0.5", *tiny[:2], "--pretrained", networks["test_resnet"])
     network = timm.create_model(f"local-dir:{networks['test_resnet']}", pretrained=True, num_classes=0).eval()
     mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     net, [client] = seen.run.net, seen.run.clients
     logits = net.logits(net.initial()[net.head], network(((client.x + 1) / 2 - mean) / std))
     torch.nn.functional.cross_entropy(logits, client.y).backward()
-    torch.optim.SGD(network.parameters(), 0.03).step()
+    torch.optim.SGD(network.parameters(), 0.03 * 0.5).step()
     saved = saved_models("run")["0"]
     ours = {key: saved[f"body.network.{key}"] for key in network.state_dict()}
     torch.testing.assert_close(ours, network.state_dict(), atol=1e-6, rtol=1e-5)
@@ -106,3 +111,52 @@ def test_other_weights_under_the_same_name_do_not_continue_a_run(tree):
     assert "--image-size 32" in refusal("fedavg --pretrained network --out run", *tree)
     save_for_hf(timm.create_model("test_resnet"), "network", safe_serialization=True)
     assert "other weights" in refusal("fedavg --pretrained network --image-size 32 --out run", *tree)
+
+
+@pytest.mark.parametrize("name", ["network", "local-dir:network"])
+def test_replaced_weights_give_new_features_whatever_their_file_is_called(name, tree):
+    def features():
+        save_for_hf(network := timm.create_model("test_resnet"), "network", safe_serialization=True)
+        Path("network/model.safetensors").unlink()
+        torch.save(network.state_dict(), "network/weights.pth.tar")
+        return make_run(*tree, "--pretrained", name, "--image-size", 32).clients[0].x
+
+    assert not torch.allclose(features(), features())
+
+
+def test_a_relative_folder_of_weights_predicts_from_anywhere(tree, monkeypatch, capsys):
+    save_for_hf(timm.create_model("test_resnet"), "network", safe_serialization=True)
+    launch("fedavg --pretrained network --image-size 32 --save-models --out run", *tree)
+    monkeypatch.chdir("tree")
+    predict.main(["../run", "--client", "0", "0/0.png"])
+    assert capsys.readouterr().out.splitlines()[-1].startswith("0/0.png\t")
+
+
+def test_frozen_runs_are_known_by_their_pictures_and_their_size(networks, tree, no_figures):
+    frozen = ["--pretrained", networks["test_resnet"]]
+    launch("fedavg --image-size 48 --out runs/a", *tree, *frozen)
+    data = load("tree")
+    np.savez("thumbnails.npz", x=data.x, y=data.y)
+    command = "fedavg --image-size 48 --out runs/a --rounds 3 --dataset thumbnails.npz"
+    assert "other pictures" in refusal(command, *tree, *frozen)
+    launch("fedavg --image-size 40 --seed 1 --out runs/b", *tree, *frozen)
+    report.main(["runs"])
+    assert [title.split(",")[0] for title in table("final")[0][1:]] == ["tree (image-size 40)", "tree (image-size 48)"]
+
+
+def test_an_export_of_features_runs_to_the_same_scores(networks, tree):
+    frozen = ["--pretrained", str(networks["test_resnet"]), "--image-size", "40"]
+    export.main(["--dataset", "tree", "--clients", "2", "--split", "iid", *frozen, "--out", "features.npz"])
+    exported = record("fedmto --dataset features.npz --split given", *tree)
+    assert np.load("features.npz")["x"].ndim == 2 and exported.metrics == record("fedmto", *tree, *frozen).metrics
+
+
+def test_a_strided_pointwise_convolution_keeps_its_values_and_its_gradient():
+    torch.manual_seed(0)
+    theirs, x = torch.nn.Conv2d(3, 8, 1, stride=2), torch.randn(2, 3, 9, 8)
+    ours = copy.deepcopy(theirs)
+    encoder.stride_by_slicing(ours)
+    for layer in ours, theirs:
+        layer(x).square().sum().backward()
+    assert ours.stride == (1, 1)
+    torch.testing.assert_close([ours(x), ours.weight.grad], [theirs(x), theirs.weight.grad])

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import launch, table
+from helpers import contents, launch, table
 from tools import bench, report
 from tools.reporting import figures
-from tools.reporting.runs import KNOWN, arrange, read_runs
-from tools.reporting.sites import auc
+from tools.reporting.columns import arrange
+from tools.reporting.intervals import auc
+from tools.reporting.runs import KNOWN, read_runs
 from tools.reporting.tables import student
 
 CONFIG = {"format": 1, "dataset": "mnist", "data_fingerprint": "a", "shape": [1, 28, 28], "classes": list("0123456789")}
@@ -105,14 +106,16 @@ def markdown():
     return Path("runs/tables.md").read_text("utf-8")
 
 
-def test_the_report_leads_with_final_accuracy_and_bolds_all_within_the_margin(no_figures):
+def test_the_report_leads_with_final_accuracy_bolds_the_best_and_marks_all_within_the_margin(no_figures):
     """Gaps of 2, 0.5 and 2 have a mean of three standard errors, where Student's t asks for 4.3."""
     for seed, (close, steady) in enumerate([(-2, -0.5), (-0.5, -0.5), (-2, -0.6)]):
         for name, gap in {"best": 0, "close": close, "steady": steady}.items():
             fake(name, [99, 0, 0, 0, 50 + 10 * seed + gap], seed=seed)
     first = markdown().split("## ")[1]
     assert first.startswith("Test accuracy in the final round") and "3 seeds" in first and "Table 4" not in markdown()
-    assert "best | **60.00 ± 10.00**" in first and "close | **58.50" in first and "steady | 59.47" in first
+    assert "best | **60.00 ± 10.00**" in first and "close | 58.50 ± 10.04 †" in first and first.count("†") == 2
+    latex = Path("runs/tables/final.tex").read_text("utf-8")
+    assert latex.count(r"\textbf") == 1 and r"10.04$^\dagger$" in latex and "paired by seed" in latex.splitlines()[-2]
 
 
 @pytest.mark.parametrize("sign", [{"loss": 2e8}, {"blown_up": True}])
@@ -185,7 +188,7 @@ def test_students_t_is_the_tabulated_one(freedom, t):
     assert student(freedom) == pytest.approx(t, abs=1e-3)
 
 
-def test_the_floor_is_a_row_and_nothing_below_it_is_bold(no_figures):
+def test_the_majority_class_is_a_row_and_nothing_below_it_is_bold(no_figures):
     for seed in 0, 1:
         fake("fedavg", 60, seed=seed, floor=66 + seed)
     assert "**" not in markdown() and table("final")[-1][1] == "66.50 ± 0.71"
@@ -193,7 +196,7 @@ def test_the_floor_is_a_row_and_nothing_below_it_is_bold(no_figures):
 
 def test_with_keep_best_the_cell_is_the_round_that_validation_picked(tiny, no_figures):
     rows = launch("fedavg --keep-best --lr 0.2 --rounds 6 --out runs/a", *tiny).metrics
-    picked = max(rows, key=lambda row: row["validation"]["accuracy"])
+    picked = max(reversed(rows), key=lambda row: row["validation"]["balanced"])
     assert "validation picked" in markdown() and table("final")[1][1] == f"{picked['accuracy']:.2f}"
     assert picked["accuracy"] != rows[-1]["accuracy"]
 
@@ -239,19 +242,15 @@ def test_only_the_papers_profiles_get_its_tables_and_claims(no_figures):
     assert not re.search("Table 4|best round|claims", fake_grid({}, seeds=(0,), paper=False))
 
 
-def contents():
-    return {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
-
-
 @pytest.mark.parametrize("name", ["tables.md", "tables/final.csv"])
 def test_a_file_that_no_report_wrote_is_not_overwritten(name, no_figures):
     fake("fedavg", 50)
     Path("runs/tables").mkdir()
     Path("runs", name).write_text("my notes")
-    before = contents()
+    before = contents("runs")
     with pytest.raises(SystemExit, match="not from a report"):
         markdown()
-    assert contents() == before
+    assert contents("runs") == before
 
 
 def test_a_report_replaces_all_of_the_last_or_none_and_clears_only_its_own(no_figures, monkeypatch):
@@ -259,11 +258,11 @@ def test_a_report_replaces_all_of_the_last_or_none_and_clears_only_its_own(no_fi
     report.main(["runs", "--target", "40"])
     Path("runs/curves-mine.png").touch()
     fake("fedper", 60)
-    before, room = contents(), [None] * 3
+    before, room = contents("runs"), [None] * 3
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="disk is full"):
         patch.setattr(os, "fsync", lambda _: room.pop())
         markdown()
-    assert contents() == before
+    assert contents("runs") == before
     assert (
         "FedPer" in markdown()
         and not list(Path("runs/tables").glob("target*"))
@@ -291,12 +290,13 @@ def test_names_that_are_not_utf8():
     assert r"caf\udce9" in markdown()
 
 
-def test_a_row_far_below_the_others_does_not_set_the_scale():
+def test_every_row_of_a_legend_is_in_its_figure():
     for name, end in zip(KNOWN, [52, 52.5, 80, 81, 83, 84], strict=False):
         for seed in 0, 1:
             fake(name, [10, end - 2, end - 1, end, end], seed=seed)
     [axis] = figures.curves(arrange(read_runs(Path("runs"))), KNOWN[:6], KNOWN, "title").axes
-    assert 70 < axis.get_ylim()[0] < 78 and "FedAvg 52.0" in axis.texts[0].get_text()
+    low, high = axis.get_ylim()
+    assert len(axis.lines) == 6 and all(low < y < high for line in axis.lines for y in line.get_ydata()[1:])
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -308,18 +308,40 @@ def test_auc_counts_pairs(seed):
     )
 
 
-def test_sites_are_named_with_their_gains_and_classes_with_their_recall(arrays):
-    client, test = np.array(["=east", "north", "west"])[np.arange(200) % 3], np.arange(200) % 4 == 0
-    test[(client == "north") & (arrays["y"] == 9)] = False
-    np.savez("sites.npz", **arrays, client=client, test=test)
-    flags = "--dataset sites.npz --model small --rounds 1 --lr 0.03"
-    alone, joint = (launch(f"{s} {flags} --out runs/{s}").metrics[-1] for s in ("extras.local", "fedavg"))
+def test_numbers_sort_as_numbers(no_figures):
+    for lam in 10, 0.1, 2, 1e-05:
+        fake("mine", 50, lam=lam)
     markdown()
-    header, *sites = table("sites")
-    assert header[:5] == ["site", "test samples", "floor", "Local", "FedAvg"] and "9" in sites[1][5].split(", ")
-    for site, a, b, n in zip(sites, alone["correct"], joint["correct"], alone["total"], strict=True):
-        gain = f"loses {100 * (a - b) / n:.1f}" if b < a else f"+{100 * (b - a) / n:.1f}"
-        assert site[1] == str(n) and site[3:5] == [f"{100 * a / n:.1f}", f"{100 * b / n:.1f} ({gain})"]
-    assert sites[0][0] == "'=east" and Path("runs/gains-sites-npz.png").exists()
-    assert np.mean([float(row[3]) for row in table("recall")[1:]]) == pytest.approx(joint["balanced"], abs=0.1)
-    assert [int(row[1]) for row in table("auc")[1:]] == np.bincount(arrays["y"][test]).tolist()
+    assert [row[0] for row in table("final")[1:]] == [f"mine (lam {lam})" for lam in (1e-05, 0.1, 2, 10)]
+    assert table("hyperparameters")[2] == ["mine (lam 0.1)", "lr 0.03, lam 0.1"]
+
+
+def test_the_tidy_table_has_every_score_as_a_number_beside_the_flags_that_vary(tiny, no_figures):
+    runs = [
+        launch(f"fedmto --lam {lam} --seed {seed} --out runs/{lam}-{seed}", *tiny) for lam, seed in ((0, 0), (1, 2))
+    ]
+    markdown()
+    header, *rows = table("scores")
+    assert header[:6] == ["method", "setting", "scored_on", "seed", "lam", "round"] and len(rows) == 6
+    metrics = [(run.config, row) for run in runs for row in run.metrics]
+    for cells, (config, row) in zip(rows, metrics, strict=True):
+        found = dict(zip(header[3:], map(float, cells[3:]), strict=True))
+        expected = {key: value for key, value in row.items() if isinstance(value, int | float)}
+        expected |= {"seed": config["seed"], "lam": config["lam"], "extra_mean_weight": row["extra"]["mean_weight"]}
+        assert found == pytest.approx(expected) and cells[0] == "FedMTO" and cells[2] == "test"
+
+
+def test_a_damaged_file_is_named_and_is_no_result(no_figures, capsys):
+    fake("fedavg", 50)
+    fake("fedper", 60)
+    with open("runs/mnist/001/metrics.jsonl", "a") as file:
+        file.write("{}\n")
+    assert "FedPer" not in markdown() and "001/metrics.jsonl is damaged: line 6" in capsys.readouterr().err
+
+
+def test_an_archive_writes_nothing_outside_its_folder():
+    fake("fedavg", 50)
+    with tarfile.open("runs.tar.xz", "w:xz") as archive:
+        archive.add("runs/mnist/000/config.json", "../escaped.json")
+    with pytest.raises(SystemExit, match="outside"):
+        report.main(["runs.tar.xz"])

@@ -17,12 +17,8 @@ import pytest
 import torch
 
 import common
-from fedmto_support import logbook
-from helpers import ROOT, SCRIPTS, edited, launch, make_run, record, refusal, scores
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+from fedmto_support.folder import run_folder, source
+from helpers import ROOT, SCRIPTS, contents, edited, launch, make_run, record, refusal, scores
 
 
 @pytest.fixture
@@ -38,15 +34,17 @@ def unbroken(tiny, tmp_path_factory):
 def test_console_and_folder(tiny, capsys):
     launch("fedmto --eval-every 2", *tiny)
     text, (folder,) = capsys.readouterr().out, Path("runs").iterdir()
-    for part in "fedmto on tiny.npz", "dirichlet, beta 0.1", "floor", "small", "device", str(folder), "final round":
+    for part in "fedmto on tiny.npz", "dirichlet, beta 0.1", "majority", "small", "device", str(folder), "final round":
         assert part in text
     rows, config = common.read_metrics(folder), json.loads((folder / "config.json").read_text())
     assert [row["round"] for row in rows] == [2, 3] and "\r" not in text
     assert set(rows[0]) == set(
         "round accuracy balanced mean std worst10 correct total loss seconds bytes extra".split()
     )
-    assert (config["format"], config["algorithm"], config["dataset"], config["lam"]) == (2, "fedmto", "tiny.npz", 0.01)
-    assert sum(map(sum, config["label_counts"])) == 200
+    assert (config["format"], config["algorithm"]) == (3, "fedmto")
+    assert (config["settings"]["dataset"], config["settings"]["lam"]) == ("tiny.npz", 0.01)
+    assert sum(map(sum, config["data"]["label_counts"])) == 200
+    assert (folder / "source.py").read_bytes() == (ROOT / "fedmto.py").read_bytes()
     assert torch.load(folder / "checkpoint.pt", weights_only=True)["round"] == 3
     launch("fedmto --eval-every 2", *tiny)
     assert len(list(Path("runs").iterdir())) == 2
@@ -119,7 +117,9 @@ def test_a_finished_folder_is_left_alone_with_or_without_a_checkpoint(flags, cap
 def test_metrics_ahead_of_the_checkpoint_are_dropped(flags, unbroken):
     launch("fedmto --rounds 1", *flags)
     with open("run/metrics.jsonl", "a") as file:
-        file.write('{"round": 2, "accuracy": 0}\n{"round": 3, "extra": {"mean_weight": 1}')
+        file.write(
+            json.dumps(common.read_metrics("run")[0] | {"round": 2}) + '\n{"round": 3, "extra": {"mean_weight": 1}'
+        )
     launch("fedmto", *flags)
     assert scores("run") == unbroken
 
@@ -137,8 +137,8 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_lost(damage, flags):
 def test_a_folder_that_holds_something_else_is_untouched(name, text, flags):
     Path("run").mkdir()
     Path("run", name).write_text(text)
-    assert "--out run holds something other" in refusal("fedavg", *flags)
-    assert contents("run") == {name: text.encode()}
+    assert "run holds something other" in refusal("fedavg", *flags)
+    assert contents("run") == {Path("run", name): text.encode()}
 
 
 @pytest.mark.parametrize("writes", range(8))
@@ -150,7 +150,7 @@ def test_a_full_disk_at_any_write_loses_nothing(writes, flags, unbroken, monkeyp
             os.ftruncate(descriptor, max(0, os.fstat(descriptor).st_size - 20))
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(logbook, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(run_folder, "CHECKPOINT_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
         assert "No space left" in refusal("fedmto", *flags)
@@ -165,7 +165,7 @@ def test_divergence_names_the_round_and_lr(script, flags):
 
 
 def test_divergence_in_an_unscored_round_keeps_the_last_good_checkpoint(flags, monkeypatch):
-    monkeypatch.setattr(logbook, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(run_folder, "CHECKPOINT_SECONDS", 0)
     run = make_run(*flags)
     state = run.state(v={})
     with pytest.raises(SystemExit, match="round 3"):
@@ -258,17 +258,19 @@ def test_changed_code_is_refused_unless_told_and_comments_are_no_change(flags):
     for rounds in 2, 3:
         with pytest.raises(SystemExit, match="--mix-code"):
             reversed_([*flags, "--rounds", rounds])
-    assert reversed_([*flags, "--mix-code"]).config["source_changed"]
+    reversed_([*flags, "--mix-code"])
+    assert json.loads(Path("run/config.json").read_text())["code"]["source_changed"]
+    assert "-net" in Path("run/source-from-round-3.py").read_text() and "-net" not in Path("run/source.py").read_text()
 
 
-@pytest.mark.parametrize("file, counts", [("common.py", True), ("fedmto_support/console.py", False)])
+@pytest.mark.parametrize("file, counts", [("common.py", True), ("fedmto_support/messages.py", False)])
 def test_commons_code_counts_and_the_plumbings_does_not(file, counts):
     shutil.copytree(ROOT / "fedmto_support", "fedmto_support")
     shutil.copy(ROOT / "common.py", "common.py")
-    command = [sys.executable, "-c", "from fedmto_support.records import *; print(source_fingerprint('none'))"]
-    before = subprocess.check_output(command)
+    shutil.copy(ROOT / "fedavg.py", "fedavg.py")
+    before = source.describe(Path("fedavg.py"), Path("common.py").resolve())
     Path(file).write_text(Path(file).read_text() + "EDITED = 1\n")
-    assert (subprocess.check_output(command) != before) == counts
+    assert (source.describe(Path("fedavg.py"), Path("common.py").resolve()) != before) == counts
 
 
 def test_settings_are_left_as_they_were_parsed(tiny):

@@ -1,20 +1,12 @@
-"""The floor, balanced accuracy, --keep-best, predictions.csv and a second score."""
-
-import csv
-from pathlib import Path
+"""The majority class, balanced accuracy, --keep-best, predictions.csv and a second score."""
 
 import numpy as np
 import pytest
 import torch
 
 import common
-from helpers import launch, make_run, record, refusal, save, scores
+from helpers import launch, make_run, predictions, record, refusal, save, scores
 from tools import predict
-
-
-def predictions(folder):
-    with open(Path(folder, "predictions.csv"), encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_noise_with_one_common_class_shows_as_the_floor(capsys):
@@ -23,7 +15,7 @@ def test_noise_with_one_common_class_shows_as_the_floor(capsys):
     np.savez("noise.npz", x=x, y=y, client=hundred // 2, test=hundred % 2 == 1)
     [row], config, _ = launch("fedavg --dataset noise.npz --model small --rounds 1")
     assert [row["accuracy"], config["floor"], row["balanced"]] == pytest.approx([94, 94, 100 / 3])
-    assert "floor   94.00" in (out := capsys.readouterr().out) and "best" not in out
+    assert "majority 94.00" in (out := capsys.readouterr().out) and "best" not in out
 
 
 def test_the_floor_is_by_training_classes_and_each_site_is_named_with_what_it_lacks(arrays, capsys):
@@ -32,7 +24,7 @@ def test_the_floor_is_by_training_classes_and_each_site_is_named_with_what_it_la
     np.savez("a.npz", x=arrays["x"][:12], y=y, test=test, client=["west"] * 7 + ["north"] * 5, classes=["up", "down"])
     assert launch("fedavg --dataset a.npz --model small --rounds 1").config["floor"] == 50
     north, west = (line for line in capsys.readouterr().out.splitlines() if line.startswith("client "))
-    assert "north" in north and "floor 100.00; none of up" in north and west.endswith("floor 25.00")
+    assert "north" in north and "majority class 100.00; none of up" in north and west.endswith("majority class 25.00")
 
 
 @pytest.mark.parametrize("script", ["fedper", "fedproto"])
@@ -71,7 +63,7 @@ def peaked(tiny, best, *flags):
 def test_the_result_is_the_round_that_validation_picked_even_across_resuming(best, stops, every, tiny, arrays, capsys):
     for rounds in [*stops, 4]:
         rows = peaked(tiny, best, "--rounds", rounds, "--eval-every", every, "--out", "run").metrics
-    chosen = max(rows, key=lambda row: row["validation"]["accuracy"])
+    chosen = max(reversed(rows), key=lambda row: row["validation"]["balanced"])
     assert chosen["round"] == 2 and chosen["accuracy"] > rows[-1]["accuracy"] + 10
     assert f"validation   2  accuracy {chosen['accuracy']:5.2f}" in capsys.readouterr().out.splitlines()[-1]
     assert sum(own["label"] == own["predicted"] for own in predictions("run")) == sum(chosen["correct"])

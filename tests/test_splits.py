@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import common
-from helpers import launch, make_run, refusal
+from helpers import held_out, launch, make_run, refusal
 
 LABELS = np.repeat(np.arange(10), 600)
 KINDS = ["dirichlet", "pathological", "iid", "quantity"]
@@ -13,7 +13,8 @@ KINDS = ["dirichlet", "pathological", "iid", "quantity"]
 
 def split(y, flags, **columns):
     args = common.make_parser("").parse_args(["--split", "dirichlet", *flags.split()])
-    return list(common.partition(common.Data(np.zeros(0), y, [], **columns), args).values())
+    data = common.Data(np.zeros((1, 1, 1, 1)), y, [], **columns)
+    return list(common.partition(data, common.settled(args, data)).values())
 
 
 def label_counts(y, parts, side=slice(None)):
@@ -142,9 +143,10 @@ def test_a_group_stays_on_one_side_and_with_one_simulated_client(flags):
 
 
 def test_noise_grows_with_the_client(tiny):
-    clean, noisy = (make_run(*tiny, "--split", "iid", "--noise", noise).clients for noise in (0, 0.2))
+    runs = [make_run(*tiny, "--split", "iid", "--noise", noise) for noise in (0, 0.2)]
+    clean, noisy = (run.clients for run in runs)
     for i, (a, b) in enumerate(zip(clean, noisy, strict=True)):
-        for difference in b.x - a.x, b._test[0] - a._test[0]:
+        for difference in b.x - a.x, held_out(runs[1], b)[0] - held_out(runs[0], a)[0]:
             assert float(difference.std()) / 2 == pytest.approx(0.2 * i / 4, rel=0.05)
 
 
@@ -152,7 +154,7 @@ def test_an_epoch_is_a_fresh_shuffle_in_full_batches(tiny):
     run = make_run(*tiny)
 
     def draw(n=21, client=0, round=1, stream="main"):
-        run.round = round
+        run.schedule.round = round
         return [
             rows.tolist() for (rows,) in run.clients[client].batches(2, stream, [torch.arange(n).to(run.args.device)])
         ]
@@ -166,6 +168,6 @@ def test_an_epoch_is_a_fresh_shuffle_in_full_batches(tiny):
 
 def test_selection_is_a_fresh_draw_without_replacement(tiny):
     run, drawn = make_run(*tiny), set()
-    for run.round in range(1, 100):
+    for run.schedule.round in range(1, 100):
         drawn.add(frozenset(client.id for client in run.select()))
     assert len(drawn) == 10 and {len(ids) for ids in drawn} == {3}

@@ -44,8 +44,8 @@ def test_a_table_as_a_spreadsheet_saves_it(separator, rows, capsys):
 @pytest.mark.parametrize(
     "row, cause",
     [
-        ("gone.png,Cat,Oslo,test", "no picture 'gone.png'"),
-        ("p0,Cat,Oslo,test", "on line 2 too"),
+        ("gone.png,Cat,Oslo,test", "'gone.png' (line 18). Put them there, or delete those rows"),
+        ("p0,Cat,Oslo,test", "line 2 too"),
         ("twin,Cat,Oslo,test", "could be"),
         ("more.png,#N/A,Oslo,train", "missing value"),
         ("more.png,#VALUE!,Oslo,train", "missing value"),
@@ -72,7 +72,7 @@ def test_a_faulty_row_is_named_with_its_line(row, cause, rows):
 
 def test_other_faults_of_a_table(rows, capsys):
     assert "CSV UTF-8" in refusal(f"fedavg --dataset {write(rows, encoding='cp1252')}")
-    assert "'a,b,c,d': pass --columns" in refusal(f"fedavg --dataset {write(rows, 'a,b,c,d')}")
+    assert '"a", "b", "c", "d": pass --columns' in refusal(f"fedavg --dataset {write(rows, 'a,b,c,d')}")
     assert "no header site," in refusal(f"fedavg --dataset {write(rows)} --columns client=site")
     assert "must be like" in refusal(f"fedavg --dataset {write(rows)} --columns labels=dx")
     assert "no header label," in refusal(f"fedavg --dataset {write(rows, 'image,dx,c,d')}")

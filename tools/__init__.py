@@ -1,9 +1,24 @@
 """The five commands, and their parts. Installed, this package is fedmto_tools."""
 
+import argparse
 import sys
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NoReturn
+
+from fedmto_support.messages import fail
+
+
+class Parser(argparse.ArgumentParser):
+    """A tool's flags. Unlike common.Parser it needs no torch, which takes seconds to import."""
+
+    def __init__(self, description: str | None) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(description=description, formatter_class=formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        fail(message)
 
 
 def script() -> None:

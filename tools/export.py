@@ -1,6 +1,7 @@
 """Write a data set and its split as one .npz file, which runs to the same scores.
 
-It holds x, y, classes, client and test, so other libraries can use the split too.
+It holds x, y, classes, client and test, so other libraries can use the split too. With
+--pretrained, x is that network's features.
 """
 
 import os
@@ -15,41 +16,66 @@ if not __package__:  # run as a file, which starts again as a module of its chec
 import numpy as np
 
 import common
-from fedmto_support import config, console, flags, writing
-from fedmto_support.errors import fail, memory_guard
+import fedmto_support
+from fedmto_support import storage
+from fedmto_support.datasets.arrays import to_arrays
+from fedmto_support.messages import command, fail, say
 
 
-@memory_guard()
-def main(argv: list[str] | None = None) -> None:
-    parser = flags.Parser(__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
-    flags.add_data_flags(parser)
-    common.add_split_flags(parser)
-    given = parser.parse_args(argv)
-    if given.out.suffix != ".npz" or os.path.lexists(given.out):
-        fail(f"--out {given.out} must end in .npz and not exist yet")
-    # With --keep-best a partition has all three sides, of which a run with --validate uses two.
-    as_run = common.make_parser("").parse_args(given._words)
-    args, data = config.with_data(flags.updated(as_run, validate=False, keep_best=given.validate))
-    client, test, held = (np.zeros(len(data.y), kind) for kind in (int, bool, bool))
+def with_split(data: common.Data, args: common.Settings, validate: bool) -> common.Data:
+    client = np.zeros(len(data.y), int)
+    test = np.zeros(len(data.y), bool)
+    validation = np.zeros(len(data.y), bool)
     for i, part in enumerate(common.partition(data, args).values()):
-        client[np.concatenate(part)], test[part.test], held[part.validation] = i, True, True
-    validation = held if given.validate else None if args.pool else data.validation
-    owners = data.client if args.split == "given" else client
-    arrays = data._replace(client=owners, test=test, validation=validation).as_arrays()
-    writing.write({given.out: lambda file: np.savez(file, **arrays)})
+        client[np.concatenate(part)] = i
+        test[part.test] = True
+        validation[part.validation] = True
+    if args.split != "given":
+        data = data._replace(client=client)
+    if args.fold == "none":
+        return data._replace(test=None, validation=None)
+    if validate or args.pool:
+        data = data._replace(validation=validation if validate else None)
+    return data._replace(test=test)
 
-    # Noise, validation and the resizing of arrays happen in a run, so the run needs their flags.
-    again = ["--dataset", str(given.out), "--seed", str(args.seed)]
-    again += ["--noise", str(args.noise)] * bool(args.noise) + ["--validate"] * given.validate
+
+def flags_to_run(path: Path, data: common.Data, args: common.Settings, validate: bool) -> list[str]:
+    """Noise, validation and the resizing of arrays happen in a run, so it needs their flags."""
+    flags = ["--dataset", str(path), "--seed", str(args.seed)]
+    if args.noise:
+        flags += ["--noise", str(args.noise)]
+    if validate:
+        flags += ["--validate"]
+    if common.inputs_of(data).ndim == 2:
+        return flags
     if args.image_size and data.x.shape[1:3] != (args.image_size, args.image_size):
-        again += ["--image-size", str(args.image_size)]
+        flags += ["--image-size", str(args.image_size)]
     if data.x.dtype == np.uint8 and data.x.max() <= 1:
-        again += ["--pixel-range", "0", "255"]
-    console.say(
-        f"wrote {len(data.y):,} images, {len(data.classes)} classes, {args.clients} clients"
-    )
-    console.say(f"run it with: {console.command(again)}")
+        flags += ["--pixel-range", "0", "255"]
+    return flags
+
+
+@common.one_line_errors()
+def main(argv: list[str] | None = None) -> None:
+    parser = common.Parser(__doc__)
+    parser.add_argument("--out", required=True, help="the .npz file to write")
+    parser.add_argument("--device", help="for --pretrained (default: cuda if there is one)")
+    common.add_data_flags(parser)
+    fedmto_support.add_data_flags(parser)
+    given = parser.parse_args(argv)
+    path = Path(given.out)
+    if path.suffix != ".npz" or os.path.lexists(path):
+        fail(f"--out {path} must end in .npz and not exist yet")
+
+    args = common.checked(common.make_parser("").parse_args(given.command_line))
+    # With --keep-best a partition has all three sets, of which a run with --validate uses two.
+    args = common.updated(args, validate=False, keep_best=given.validate)
+    data = common.load_data(args)
+    args = common.settled(args, data)
+    arrays = to_arrays(with_split(data, args, given.validate)._asdict())
+    storage.write({path: lambda file: np.savez(file, **arrays)})
+    say(f"wrote {len(data.y):,} images, {len(data.classes)} classes, {args.clients} clients")
+    say(f"run it with: {command(flags_to_run(path, data, args, given.validate))}")
 
 
 if __name__ == "__main__":

@@ -14,37 +14,41 @@ if not __package__:  # run as a file, which starts again as a module of its chec
     sys.path[0] = str(Path(__file__).resolve().parents[1])
     sys.exit(import_module("tools.report").main())
 
-from fedmto_support import writing
-from fedmto_support.console import say
-from fedmto_support.errors import blame, fail
-from fedmto_support.flags import Parser, flag_type
+from fedmto_support import storage
+from fedmto_support.messages import blame, fail, say
 
+from . import Parser
 from .profiles import _paper_report
-from .reporting import sites
+from .reporting import sites, tidy, verdicts
+from .reporting.columns import arrange
 from .reporting.markup import as_csv, as_latex, as_markdown
-from .reporting.runs import arrange, read_runs
+from .reporting.runs import read_runs
 from .reporting.tables import all_tables
 
 SIGNATURE = "Written by `tools/report.py`."
-INTRO = f"""# Results
-
-{SIGNATURE} With several seeds, a cell is the mean ± the standard deviation over
-seeds, and bold marks the best of a column and all that the seeds cannot tell from it: those within
-the 95% interval of their paired difference. A method at or below the floor is never bold.
+ENDING = f"""{SIGNATURE} A ± is the standard deviation over seeds or folds, and
+`tables/scores.csv` has every score as a number.
 """
+BOM = "\N{BYTE ORDER MARK}"  # by which a spreadsheet knows UTF-8
 LISTING = "tables/files.txt"  # what the last report wrote, which alone the next may replace
 REMOVABLE = r"(tables/)?[\w-]+\.(csv|tex|png|pdf)"
 
 
+def percentage(text: str) -> float:
+    if not 1 < float(text) <= 100:
+        raise argparse.ArgumentTypeError(f"must be a percentage above 1, not {text}")
+    return float(text)
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    percent = flag_type(float, "a percentage above 1", lambda value: 1 < value <= 100)
-    parser.add_argument("--target", type=percent, help="add rounds and upload to this accuracy")
+    parser.add_argument("--target", type=percentage, help="add rounds and upload to this accuracy")
 
 
 def replace(folder: Path, files: dict[str, bytes]) -> None:
     """All of the last report or none of it, and nothing else."""
+    index = folder / "tables.md"
+    listing = folder / LISTING
     with blame(f"cannot read the last report in {folder}"):
-        index, listing = folder / "tables.md", folder / LISTING
         ours = index.exists() and SIGNATURE.encode() in index.read_bytes()
         listed = set(listing.read_text("utf-8").splitlines()) if listing.exists() else set()
     for name in files:
@@ -52,33 +56,56 @@ def replace(folder: Path, files: dict[str, bytes]) -> None:
         if os.path.lexists(folder / name) and not known:
             fail(f"{folder / name} is not from a report, and would be overwritten: move it away")
     files[LISTING] = "".join(f"{name}\n" for name in sorted(files)).encode()
-    writing.write({folder / name: content for name, content in files.items()})
+    storage.write({folder / name: content for name, content in files.items()})
     with blame(f"cannot clear {folder} of its last report"):
         for name in listed - files.keys():
             if re.fullmatch(REMOVABLE, name):
                 (folder / name).unlink(missing_ok=True)
 
 
-def write(runs: Path, folder: Path, target: float | None) -> None:
+def write(runs: Path, folder: Path, target: float | None) -> list[verdicts.Answer]:
+    """It gives each site's answer, where the data names its clients."""
     columns = arrange(read_runs(runs))
-    tables, named = all_tables(columns, target), list(filter(sites.described, columns))
-    for i, column in enumerate(named, 1):
-        tables += sites.site_tables(column, f"-{i}" if named[1:] else "")
+    studies = list(filter(None, map(sites.study_of, columns)))
+    sections = ["# Results\n"]
+    answers = []
+    tables = []
+    for number, study in enumerate(studies, 1):
+        if found := verdicts.answers(study):
+            sections.append(verdicts.as_markdown(study, found))
+            answers += found
+        tables += verdicts.tables(study, f"-{number}" if len(studies) > 1 else "")
+    tables += all_tables(columns, target)
     if papers := [column for column in columns if column.paper]:
         tables += _paper_report.tables(papers)
-    texts = {"tables.md": "\n".join([INTRO, *map(as_markdown, tables)])}
+
+    texts = {"tables.md": "\n".join([*sections, *map(as_markdown, tables), ENDING])}
+    texts["tables/scores.csv"] = BOM + tidy.as_csv(columns)
     for table in tables:
-        texts[f"tables/{table.name}.csv"] = "\N{BYTE ORDER MARK}" + as_csv(table)
+        texts[f"tables/{table.name}.csv"] = BOM + as_csv(table)
         texts[f"tables/{table.name}.tex"] = as_latex(table)
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     drawn = "for figures, pip install matplotlib and run this again"
     if find_spec("matplotlib"):
         from .reporting.figures import draw_all
 
-        files |= draw_all(columns, _paper_report.FIGURES)
+        files |= draw_all(columns, studies, _paper_report.FIGURES)
         drawn = "the figures are beside it"
     replace(folder, files)
     say(f"wrote {folder / 'tables.md'}, and CSV and LaTeX in {folder / 'tables'}; {drawn}")
+    return answers
+
+
+def unpack(path: Path, folder: Path) -> None:
+    """Its plain files, and none outside the folder. Python 3.11.2 has no filter for that."""
+    with blame(f"cannot unpack {path}"), tarfile.open(path) as archive:
+        for member in archive:
+            target = folder / member.name
+            if not target.resolve().is_relative_to(folder.resolve()):
+                raise ValueError(f"{member.name} lies outside it")
+            if (member.isfile() or member.islnk()) and (file := archive.extractfile(member)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.write_bytes(file.read())
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -87,10 +114,10 @@ def main(argv: list[str] | None = None) -> None:
     add_flags(parser)
     args = parser.parse_args(argv)
     if not args.folder.is_file():
-        return write(args.folder, args.folder, args.target)
+        write(args.folder, args.folder, args.target)
+        return
     with tempfile.TemporaryDirectory() as scratch:
-        with blame(f"cannot unpack {args.folder}"), tarfile.open(args.folder) as archive:
-            archive.extractall(scratch, filter="data")
+        unpack(args.folder, Path(scratch))
         write(Path(scratch), args.folder.parent, args.target)
 
 

@@ -1,49 +1,49 @@
 """--pretrained: a network from timm, run once for its features, or trained as the body."""
 
+import json
 import os
-from argparse import Namespace
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..console import Progress
-from ..errors import blame, fail
+from ..digests import digest, fingerprint
 from ..machine import CORES
-from ..records import fingerprint
-from .base import Data, to_input
-from .cache import cached
-from .pictures import contents, decode, ranges_for, resized
+from ..messages import Progress, blame, fail
+from ..storage import cached, digest_of_files
+from .decoding import Range, decode, ranges_for, resized
 
 
 class Encoder(nn.Module):
     """From our pixels in [-1, 1], grey or in colour, to the network's features."""
 
-    def __init__(self, network: Any, side: int) -> None:
+    def __init__(self, name: str, network: Any, side: int) -> None:
         super().__init__()
-        self.network, self.side = network, side
+        self.name = name
+        self.network = network
+        self.side = side
+        self.gradient_scale = 1.0
         self.mean = nn.Buffer(torch.tensor(network.pretrained_cfg["mean"]).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(network.pretrained_cfg["std"]).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.network(((x + 1) / 2 - self.mean) / self.std)
+        features = self.network(((x + 1) / 2 - self.mean) / self.std)
+        if features.requires_grad:  # every script's steps are then that much smaller in here
+            features.register_hook(lambda gradient: self.gradient_scale * gradient)
+        return features
 
-
-def is_frozen(args: Namespace) -> bool:
-    return bool(args.pretrained) and not args.finetune
-
-
-def identity(name: str) -> str:
-    """A hub's model is known by its name, and a folder's by its files."""
-    if not (folder := Path(name).expanduser()).is_dir():
-        return name
-    kinds = ".json", ".safetensors", ".bin", ".pth"
-    return fingerprint(contents(sorted(path for path in folder.iterdir() if path.suffix in kinds)))
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the weights that were loaded, wherever they came from."""
+        state = self.state_dict()
+        names = json.dumps([self.network.pretrained_cfg.get("architecture"), *state]).encode()
+        return fingerprint(names, *(tensor.cpu().contiguous().numpy() for tensor in state.values()))
 
 
 def load(name: str, side: int | None) -> Encoder:
@@ -54,52 +54,98 @@ def load(name: str, side: int | None) -> Encoder:
         fail("--pretrained needs timm: pip install timm")
     folder = os.path.expanduser(name)
     source = f"local-dir:{folder}" if os.path.isdir(folder) else name
-    with blame(f"--pretrained {name} cannot be loaded", "It takes a name from timm, or a folder"):
-        network: Any = timm.create_model(source, pretrained=True, num_classes=0)
-        own = network.pretrained_cfg["input_size"][-1]
-        if side and side != own and network.pretrained_cfg.get("fixed_input_size"):
-            network = timm.create_model(source, pretrained=True, num_classes=0, img_size=side)
-    return Encoder(network, side or own).eval()
+    create = partial(timm.create_model, source, pretrained=True, num_classes=0)
+    advice = "It takes a name from timm, or a folder"
+    with blame(f"--pretrained {name} cannot be loaded", advice), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # for any weight that the file lacks
+        network: Any = create()
+        usual_side = network.pretrained_cfg["input_size"][-1]
+        if side and side != usual_side and network.pretrained_cfg.get("fixed_input_size"):
+            network = create(img_size=side)
+    network.apply(stride_by_slicing)
+    return Encoder(name, network, side or usual_side).eval()
 
 
-def backbone(name: str) -> Callable[[Sequence[int], int], nn.Module]:
-    """For --finetune: the network under a new head."""
-
-    def build(shape: Sequence[int], classes: int) -> nn.Module:
-        body = load(name, shape[-1])
-        with blame(f"--pretrained {name} does not take --image-size {shape[-1]}"):
-            width = body(torch.zeros(1, *shape)).shape[1]
-        return nn.Sequential(OrderedDict(body=body, head=nn.Linear(width, classes)))
-
-    return build
+def stride_by_slicing(part: nn.Module) -> None:
+    """In channels-last, oneDNN can crash the process on a strided 1x1 convolution's gradient."""
+    if not isinstance(part, nn.Conv2d) or part.kernel_size != (1, 1) or part.padding != (0, 0):
+        return
+    down, across = part.stride
+    if (down, across) != (1, 1):
+        part.stride = (1, 1)
+        part.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :, ::down, ::across])
 
 
-def features_of(data: Data, args: Namespace) -> Data:
+def with_backbone(data: dict[str, Any], encoder: Encoder, scale: float) -> dict[str, Any]:
+    """For --finetune."""
+    if not 0 < scale <= 1:
+        fail(f"--finetune-scale must be above 0 and at most 1, not {scale:g}")
+    encoder.gradient_scale = scale
+    about = {**data["about"], "pretrained_fingerprint": encoder.fingerprint}
+    return data | {"backbone": partial(under_a_head, encoder), "side": encoder.side, "about": about}
+
+
+def under_a_head(encoder: Encoder, shape: Sequence[int], classes: int) -> nn.Module:
+    with blame(f"--pretrained {encoder.name} does not take --image-size {shape[-1]}"):
+        width = encoder(torch.zeros(1, *shape)).shape[1]
+    return nn.Sequential(OrderedDict(body=encoder, head=nn.Linear(width, classes)))
+
+
+def with_features(
+    data: dict[str, Any],
+    encoder: Encoder,
+    pixel_range: Range | None,
+    data_dir: str,
+    device: str,
+    workers: int,
+) -> dict[str, Any]:
     """Picture files are read again, a few at a time, so that their size takes no memory."""
-    files, ranges = data.files, ranges_for(args.pixel_range)
+    files = data["origin"] if data["about"].get("from_files") else None
+    ranges = ranges_for(pixel_range)
+    side = encoder.side
+    piece = max(1, 2**19 // side**2)  # pictures at a time
+
+    def read(start: int) -> np.ndarray:
+        if files is None:
+            return data["x"][start : start + piece]
+        pictures = (decode(path, ranges)[0] for path in files[start : start + piece])
+        return np.stack([resized(picture, side, side) for picture in pictures])
+
+    @torch.no_grad()
+    def encode(images: np.ndarray) -> np.ndarray:
+        x = torch.tensor(np.ascontiguousarray(images), dtype=torch.float32)
+        x = (x / 127.5 - 1).permute(0, 3, 1, 2)
+        if x.shape[2:] != (side, side):
+            x = F.interpolate(x, side, mode="bilinear", antialias=True)
+        with blame(f"--pretrained {encoder.name} does not take --image-size {side}"):
+            return encoder(x.to(device)).cpu().numpy()
 
     def compute() -> dict[str, np.ndarray]:
-        encoder = load(args.pretrained, args.image_size).to(args.device)
-        side = encoder.side
-        size = max(1, 2**19 // side**2)  # pictures in a piece
+        """On a CPU each thread reads and encodes. Another device is driven by this thread alone."""
+        encoder.to(device)
+        on_cpu = device.startswith("cpu")
+        threads = min(8, workers if on_cpu else CORES)
+        starts = range(0, len(data["x"]), piece)
+        progress = Progress("encoding pictures", len(data["x"]))
+        features: list[np.ndarray] = []
+        with ThreadPoolExecutor(threads, "", torch.set_num_threads, (1,)) as pool:
+            for first in range(0, len(starts), 4 * threads):  # so that few pictures wait in memory
+                some = starts[first : first + 4 * threads]
+                if on_cpu:
+                    features += pool.map(lambda start: encode(read(start)), some)
+                else:
+                    features += map(encode, pool.map(read, some))
+                progress.show(min(len(features) * piece, len(data["x"])))
+        return {"x": np.concatenate(features)}
 
-        @torch.no_grad()
-        def encode(start: int) -> np.ndarray:
-            images = data.x[start : start + size]
-            if files:
-                pictures = (decode(path, ranges)[0] for path in files[start : start + size])
-                images = np.stack([resized(picture, side, side) for picture in pictures])
-            with blame(f"--pretrained {args.pretrained} does not take --image-size {side}"):
-                return encoder(to_input(images, side).to(args.device)).cpu().numpy()
-
-        threads = args.workers if args.device.startswith("cpu") else 1 + (CORES - 1) * bool(files)
-        progress, pieces = Progress("encoding pictures", len(data.x)), []
-        with ThreadPoolExecutor(min(threads, 8), "", torch.set_num_threads, (1,)) as pool:
-            for piece in pool.map(encode, range(0, len(data.x), size)):
-                pieces.append(piece)
-                progress.show(min(len(pieces) * size, len(data.x)))
-        return {"x": np.concatenate(pieces)}
-
-    pixels = contents(files) if files else (fingerprint(data.x), data.x.shape)
-    key = pixels, ranges, identity(args.pretrained), args.image_size
-    return data._replace(x=cached(args.data_dir, key, compute)["x"])
+    if files is None:
+        pictures = digest(np.ascontiguousarray(data["x"])) + repr(data["x"].shape).encode()
+    else:
+        pictures = digest_of_files(files) + repr(ranges).encode()
+    about = {
+        **data["about"],
+        "pictures_fingerprint": fingerprint(pictures),
+        "pretrained_fingerprint": encoder.fingerprint,
+    }
+    features = cached(data_dir, (pictures, encoder.fingerprint, side), compute)["x"]
+    return data | {"features": features, "about": about}

@@ -5,14 +5,30 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from ..console import note
-from ..errors import blame
+from ..messages import blame, note
 
 File = tuple[str, ...]  # the parts of a path below the root
 JUNK = {"__MACOSX", "@eaDir", "lost+found"}
 SUFFIXES = set(".avif .bmp .gif .heic .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
 MASK = "(masks?|seg|segmentation|gt)"
+
+
+class Picture(NamedTuple):
+    """A picture file, and what a folder tree or a table says of it."""
+
+    path: Path
+    place: str  # where the user's data names it
+    label: str
+    client: str | None
+    split: str
+    ids: dict[str, str]  # of its groups
+
+
+class Listing(NamedTuple):
+    pictures: list[Picture]
+    groups_are_chosen: bool  # by a flag, and not found by their headers
 
 
 def shown(file: File) -> str:
@@ -29,7 +45,9 @@ def suffix(file: File) -> str:
 
 def list_files(root: Path) -> list[File]:
     """Each folder is read once: under its own name if it has one here, and else under a link's."""
-    files, repeated, reports = list[File](), list[File](), list[File]()
+    files: list[File] = []
+    repeated: list[File] = []
+    reports: list[File] = []
     seen = set(root.resolve().parents)  # a link to one of these is a loop too
     waiting = deque[File]([()])
     while waiting:
@@ -61,10 +79,14 @@ def pictures_in(files: Sequence[File]) -> tuple[list[File], list[File]]:
     found = [file for file in files if suffix(file) in SUFFIXES]
     stems = {(file[:-1], stem(file)) for file in found}
     marks = re.compile(rf"[-_. ]{MASK}([-_ ]?\d+)?$|^{MASK}[-_. ]", re.IGNORECASE)
-    pictures, masks = list[File](), list[File]()
+    pictures = []
+    masks = []
     for file in found:
         bare, marked = marks.subn("", stem(file))
-        (masks if marked and (file[:-1], bare) in stems else pictures).append(file)
+        if marked and (file[:-1], bare) in stems:
+            masks.append(file)
+        else:
+            pictures.append(file)
     return pictures, masks
 
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
 
-from ..errors import fail
-from .base import SPLITS, TRAIN
-from .files import File, shown
-from .names import spelling_key
+from ..messages import fail, few
+from .names import PERSON, SPECIMEN, SPLITS, TRAIN, spelling_key, split_named
 
+File = tuple[str, ...]  # the parts of a path below the root
+NUMBERED = re.compile(rf"({PERSON}|{SPECIMEN})[\W_]*\d+", re.IGNORECASE)
 ROLES = ("client", "class", "split", "group")
 
 
@@ -22,11 +22,6 @@ def parse_layout(layout: str, pictures: list[File]) -> list[str]:
     return levels
 
 
-def split_named(name: str) -> str:
-    """The split that a name such as Train or seg_test stands for, or ""."""
-    return next((word for word in re.findall("[a-z]+", name.lower()) if word in SPLITS), "")
-
-
 def has_split_folders(pictures: list[File], depth: int) -> bool:
     """Folders of classes that are named as splits. One train beside other folders is a class."""
     names = {file[depth].lower() for file in pictures if len(file) > depth + 1}
@@ -36,29 +31,38 @@ def has_split_folders(pictures: list[File], depth: int) -> bool:
 
 def guess_layout(root: Path, pictures: list[File]) -> list[str]:
     """Classes, or splits and then classes, perhaps in a wrapper. Any other tree is refused."""
-    depth, nested = 0, [file for file in pictures if len(file) > 1]
+    depth = 0  # of the wrappers
+    nested = [file for file in pictures if len(file) > 1]
     while len({file[depth] for file in nested}) == 1 and not has_split_folders(nested, depth):
-        if not (deeper := [file for file in nested if len(file) > depth + 2]):
+        deeper = [file for file in nested if len(file) > depth + 2]
+        if not deeper:
             break
-        depth, nested = depth + 1, deeper
-    levels = ["_"] * depth + ["split"] * has_split_folders(nested, depth) + ["class"]
+        depth += 1
+        nested = deeper
+    roles = ["split", "class"] if has_split_folders(nested, depth) else ["class"]
+    levels = ["_"] * depth + roles
     classed = [file for file in nested if len(file) > len(levels)]
     for file in classed:
         if "split" in levels and file[depth].lower() not in SPLITS:
             refuse(root, file, depth)
-    if (
-        len({file[len(levels) : -1] for file in classed}) > 1
-    ):  # one name, as in CLASS/images, is safe
+    subfolders = {file[len(levels) : -1] for file in classed}
+    if len(subfolders) > 1:  # one name, as in CLASS/images, is safe
         refuse(root, max(classed, key=len), depth)
     classes = {file[len(levels) - 1] for file in classed}
     suspects = {name for name in classes if name.lower() in SPLITS and name.lower() not in TRAIN}
     if suspects or (classes and all(map(split_named, classes))):
-        refuse(root, next(f for f in classed if f[len(levels) - 1] in (suspects or classes)), depth)
+        examples = [file for file in classed if file[len(levels) - 1] in (suspects or classes)]
+        refuse(root, examples[0], depth)
     return levels
 
 
 def refuse(root: Path, example: File, depth: int) -> NoReturn:
-    """With the layouts that would fit the example, each with what it takes the folders for."""
+    ways = layouts_for(example, depth)
+    fail(f"--dataset {root} can be read in several ways, as in {'/'.join(example)}: {ways}")
+
+
+def layouts_for(example: File, depth: int) -> str:
+    """The layouts that would fit the example, each with what it takes the folders for."""
     folders = example[depth:-1]
     split = next((i for i, name in enumerate(folders) if split_named(name)), None)
     free = [name for i, name in enumerate(folders) if i != split]
@@ -80,20 +84,48 @@ def refuse(root: Path, example: File, depth: int) -> NoReturn:
         ways.append("a split's own name in place of split reads that split alone")
     else:
         between = len(free) - 2
+        below_a_site = ["group", *["*"] * (between - 1)] if between else []
         ways = [
-            f"{layout('client', *['group'] * bool(between), *['*'] * (between - 1), 'class')} if "
-            f"{free[0]} is a site",
+            f"{layout('client', *below_a_site, 'class')} if {free[0]} is a site",
             f"{layout(*['*'] * (1 + between), 'class')} if only {free[-1]} counts",
             f"{layout('class', 'group')} if {free[1]} is a patient or another group",
             f"{layout('class', *['*'] * between, free[-1])} for {free[-1]} alone",
         ]
+    return f"pass --layout {'; '.join(ways)}"
+
+
+def check_classes(levels: list[str], files: list[File]) -> None:
+    """Stop where the folders taken for classes look like splits, slides or patients."""
+    if "client" not in levels or not files:
+        return
+    level = levels.index("class")
+    clients_of = defaultdict(set)
+    for file in files:
+        clients_of[spelling_key(file[level])].add(file[levels.index("client")])
+    clients = set().union(*clients_of.values())
+    shared = sum(len(found) > 1 for found in clients_of.values())
+    names = sorted({file[level] for file in files})
+
+    if all(map(split_named, names)):
+        sign = "are named as splits"
+    elif all(map(NUMBERED.match, names)):
+        sign = "are numbered as patients or studies are"
+    elif len(clients) > 1 and 5 * shared < len(clients_of):
+        sign = "are hardly shared between clients"
+    else:
+        return
+    example = max(files, key=len)
+    ways = [f"pass --labels {names[0]}={names[0]} if these are the classes"]
+    ways.append("pass --labels '*_positive=ill,*_negative=healthy' or the like to join them")
+    if len(example) > len(levels) + 1:
+        ways.insert(0, layouts_for(example, 0))
     fail(
-        f"--dataset {root} can be read in several ways, as in {shown(example)}: "
-        f"pass --layout {'; '.join(ways)}"
+        f"--layout {'/'.join(levels)} gives classes that {sign}, {few(names, 3)}, as in "
+        f"{'/'.join(example)}: {'; or '.join(ways)}"
     )
 
 
-def parcel_level(levels: list[str], files: list[File]) -> int | None:
+def group_level(levels: list[str], files: list[File]) -> int | None:
     """The first * that parts a class of one client and split, as patients' folders do."""
     named = [i for i, level in enumerate(levels) if level in ROLES]
     for i in (i for i, level in enumerate(levels) if level == "*" and "group" not in levels):

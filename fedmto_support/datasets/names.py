@@ -1,19 +1,20 @@
-"""One rule for the names of classes, clients and groups, from folders, a table or arrays."""
+"""When two names are the same, how names are ordered, and the names of the three sets."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from ..console import few, note
-from ..errors import fail
-from .base import TEST, VALIDATION
-
+TRAIN = ["train", "training"]
+VALIDATION = ["val", "valid", "validation"]
+TEST = ["test", "testing"]
+SPLITS = [*TRAIN, *VALIDATION, *TEST]
 MISSING = re.compile(r"\?+|na|n/a|<na>|nan|null|#n/a|#name\?|#[a-z/0]+!", re.IGNORECASE)
-Place = Callable[[int], str]  # where a sample stands, for a message
+
+PERSON = "patient|subject|participant|person|donor|volunteer|individual|mrn|pid"
+SPECIMEN = "lesion|case|study|slide|specimen|biopsy|visit|exam|encounter|accession|series"
+ID_WORD = "id|ids|no|nr|num|number|name|code|key|ref|hash|index|identifier|uid|uuid|instance"
+ID_WORD += "|deid|deidentified|anon|anonymous|anonymi[sz]ed|pseudo|pseudonym|unique|study"
 
 
 def clean(name: str) -> str:
@@ -31,76 +32,20 @@ def spelling_key(name: str) -> str:
     return name.casefold()
 
 
-def one_spelling(
-    role: str, names: list[str], scopes: Sequence[Any], preferred: set[str], place: Place
-) -> list[str]:
-    """Spellings in different scopes are one name. Side by side they could as well be two."""
-    first, letters = dict[tuple[Any, str], int](), False
-    for i, (name, scope) in enumerate(zip(names, scopes, strict=True)):
-        j = first.setdefault((scope, spelling_key(name)), i)
-        if names[j] != name and len(name) == len(names[j]) == 1:
-            letters = True  # A beside a, as in handwriting
-        elif names[j] != name:
-            fail(
-                f"the {role} {name!r} ({place(i)}) is also spelt {names[j]!r} ({place(j)}): "
-                "give them one spelling, or names that differ more"
-            )
-    chosen, spelling = dict[str, str](), dict[str, str]()
-    for name in sorted(set(names), key=lambda name: (name not in preferred, name)):
-        key = name if letters and len(name) == 1 else spelling_key(name)
-        spelling[name] = chosen.setdefault(key, name)
-    if merged := [f"{old} as {new}" for old, new in spelling.items() if old != new]:
-        note(f"spellings of one {role} are joined, which reads {few(merged)}")
-    return [spelling[name] for name in names]
+def natural_key(path: str) -> list[Any]:
+    """Sorts 2 before 10, and a folder's files together."""
+    pieces: list[Any] = re.split(r"(\d+)", clean(path).casefold().replace("/", "\0"))
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces
 
 
-def has_several(label: str, labels: set[str]) -> bool:
-    """As in Edema|Mass, or cat;dog where cat and dog are labels too."""
-    between = r"[;,+&/]" if re.search(r"[^\d\s]", label) else r"\s+"
-    parts = {part.strip(" []()'\"") for part in re.split(between, label)} - {""}
-    known = {name.strip("[]()'\"") for name in labels} if len(parts) > 1 else set()
-    return "|" in label.strip("|") or (len(parts) > 1 and parts <= known)
+def split_named(name: str) -> str:
+    """The split that a name such as Train or seg_test stands for, or ""."""
+    words = re.findall("[a-z]+", name.lower())
+    return next((word for word in words if word in SPLITS), "")
 
 
-def tidy(
-    labels: np.ndarray, clients: np.ndarray | None, splits: np.ndarray, place: Place
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The places of the samples to keep, and their labels and clients in one spelling."""
-    training, keep = ~np.isin(splits, [*VALIDATION, *TEST]), np.ones(len(labels), bool)
-    if clients is not None and clients.dtype.kind == "U":
-        names = [clean(name) for name in clients.tolist()]
-        clients = np.array(one_spelling("client", names, [0] * len(names), set(), place))
-    if labels.dtype.kind == "U":
-        names = [clean(name) for name in labels.tolist()]
-        scopes = [*zip(splits, splits if clients is None else clients, strict=True)]
-        trained = {name for name, used in zip(names, training, strict=True) if used}
-        labels = np.array(one_spelling("label", names, scopes, trained, place))
-        keep = labels != ""
-        note_left_out("samples with an empty label", ~keep, place)
-    if (training & keep).any():
-        unknown = keep & ~np.isin(labels, labels[training & keep])
-        which = few([str(label) for label in np.unique(labels[unknown])])
-        note_left_out(f"samples whose label no training sample has ({which})", unknown, place)
-        keep &= ~unknown
-    if not keep.any():
-        fail(f"no sample has a label: see {place(0)}")
-
-    for role, column in ("label", labels), ("client", clients):
-        if column is not None and column.dtype.kind == "U":
-            found = set(column[keep].tolist())
-            for name in sorted(found):
-                missing = not name or MISSING.fullmatch(name)
-                if missing or (role == "label" and has_several(name, found)):
-                    fault = (
-                        "marks a missing value" if missing else "is several labels for one picture"
-                    )
-                    where = place(int((keep & (column == name)).argmax()))
-                    fail(f"the {role} {name!r} ({where}) {fault}: correct it, or remove the sample")
-    if clients is not None and (lost := set(clients.tolist()) - {*clients[keep].tolist(), ""}):
-        fail(f"the client {min(lost)} has no sample with a usable label: remove it, or label some")
-    return np.flatnonzero(keep), labels[keep], None if clients is None else clients[keep]
-
-
-def note_left_out(what: str, which: np.ndarray, place: Place) -> None:
-    if which.any():
-        note(f"{what} are left out: {which.sum():,}, such as {place(int(which.argmax()))}")
+def names_ids_of(header: str, things: str = f"{PERSON}|{SPECIMEN}") -> bool:
+    """True of patient_no and of "Slide ID", and not of "patient age"."""
+    letters = re.sub(r"[\W_]", "", header.casefold())
+    return bool(re.fullmatch(f"({ID_WORD})*({things})({ID_WORD})*", letters))

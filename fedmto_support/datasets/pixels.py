@@ -1,34 +1,26 @@
-"""Any scale of pixel values to ours, 0 to 255."""
-
-from collections.abc import Sequence
+"""The scale of an array of pixels, and the limit on its size."""
 
 import numpy as np
 
-from ..console import note
-from ..errors import fail
+from ..messages import fail
+from .decoding import BYTES, Range, holds, rescale
 
-Range = Sequence[float]  # the values of black and of white
-BYTES = (0, 255)
-ROUNDING = 1e-5  # of a scale's span: how far outside it a value may lie
+LIMIT_GIB = 16
 
 
-def holds(scale: Range, low: float, high: float) -> bool:
-    slack = ROUNDING * (scale[1] - scale[0])
-    return scale[0] - slack <= low and high <= scale[1] + slack
-
-
-def rescale(x: np.ndarray, scale: Range) -> np.ndarray:
-    """Bytes where the values are bytes but for rounding, and else float32."""
-    unit = np.subtract(x, scale[0], dtype=np.float32)
-    unit /= scale[1] - scale[0]
-    scaled = np.multiply(unit.clip(0, 1, out=unit), 255, out=unit)
-    whole = scaled.round()
-    return whole.astype(np.uint8) if np.abs(scaled - whole).max() < 1e-3 else scaled
+def check_size(source: object, size: int) -> None:
+    """Before `size` bytes are taken."""
+    if size > LIMIT_GIB * 2**30:
+        fail(
+            f"{source} would take {size / 2**30:,.1f} GiB of memory, over the limit of "
+            f"{LIMIT_GIB} GiB: use fewer or smaller images"
+        )
 
 
 def scale_of(x: np.ndarray, given: Range | None, source: str) -> Range:
     """The scale that is given, or else the first of the usual three that holds x."""
-    low, high = float(x.min()), float(x.max())
+    low = float(x.min())
+    high = float(x.max())
     found = f"{source} runs from {low:g} to {high:g}"
     if not np.isfinite([low, high]).all():
         fail(f"{found}: every pixel must be a finite number")
@@ -49,9 +41,3 @@ def standardise(x: np.ndarray, scale: Range) -> np.ndarray:
     if scale == (0, 1) and x.dtype.kind == "f":  # they stay floats, as stored fingerprints expect
         return x.astype(np.float32).clip(0, 1) * 255
     return rescale(x, scale)
-
-
-def note_if_faint(x: np.ndarray) -> None:
-    if float(x.max()) - float(x.min()) < 255 / 8:
-        span = f"{x.min():.3g} to {x.max():.3g} of 0-255"
-        note(f"the pixels span only {span}, under an eighth: --pixel-range stretches them")

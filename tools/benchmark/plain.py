@@ -9,12 +9,12 @@ import json
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch.utils.data import DataLoader, TensorDataset
 
 import common
-from fedmto_support import config
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -22,26 +22,31 @@ def main(argv: list[str] | None = None) -> None:
     if not args.out or args.fraction != 1 or args.noise or args.augment or args.new_clients:
         lacks = "--fraction, --noise, --augment or --new-clients"
         common.fail(f"the plain loop needs --out, and does not take {lacks}")
-    (args, data), folder = config.with_data(args), Path(args.out)
-    clients = [
-        [
-            TensorDataset(
-                common.to_input(data.x[s], args.image_size).contiguous(), torch.tensor(data.y[s])
-            )
-            for s in (part.train, part.test)
-        ]
-        for part in common.partition(data, args).values()
-    ]
+    args = common.checked(args)
+    data = common.load_data(args)
+    args = common.settled(args, data)
+
+    def dataset(rows: np.ndarray) -> TensorDataset:
+        x = common.to_input(data.x[rows], args.image_size).contiguous()
+        return TensorDataset(x, torch.tensor(data.y[rows]))
+
+    parts = common.partition(data, args).values()
+    clients = [(dataset(part.train), dataset(part.test)) for part in parts]
+    shape = common.to_input(data.x[:1], args.image_size).shape[1:]
     torch.manual_seed(args.seed)
     torch.backends.cudnn.allow_tf32 = False
-    model = common.MODELS[args.model](clients[0][0][0][0].shape, len(data.classes)).to(args.device)
+    model = common.MODELS[args.model](shape, len(data.classes)).to(args.device)
+    folder = Path(args.out)
     folder.mkdir(parents=True, exist_ok=True)
-    if done := len(common.read_metrics(folder)):
+    metrics = folder / "metrics.jsonl"
+    done = len(metrics.read_text().splitlines()) if metrics.exists() else 0
+    if done:
         model.load_state_dict(torch.load(folder / "plain.pt", weights_only=True))
 
     for number in range(done + 1, args.rounds + 1):
         torch.manual_seed(args.seed + number)
-        start, uploads = time.perf_counter(), []
+        start = time.perf_counter()
+        uploads = []
         for train, _ in clients:
             local = copy.deepcopy(model)
             optimizer = torch.optim.SGD(local.parameters(), lr=args.lr)
@@ -66,7 +71,7 @@ def main(argv: list[str] | None = None) -> None:
         accuracy = 100 * correct / sum(len(test) for _, test in clients)
         row = {"round": number, "accuracy": accuracy, "seconds": time.perf_counter() - start}
         torch.save(model.state_dict(), folder / "plain.pt")
-        with open(folder / "metrics.jsonl", "a") as file:
+        with open(metrics, "a") as file:
             print(json.dumps(row), file=file)
 
 

@@ -3,93 +3,113 @@
 import io
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 
-from fedmto_support import config
-from fedmto_support.console import note
-from fedmto_support.errors import Refusal, blame, fail
-from fedmto_support.folder import Folder
-from fedmto_support.records import Config, read_metrics, source_fingerprint
+import common
+from fedmto_support import LOADING
+from fedmto_support.folder import identity, records, source
+from fedmto_support.folder.records import State
+from fedmto_support.folder.run_folder import RunFolder, locked
+from fedmto_support.messages import InputError, blame, fail, note
 
 from ..reporting.runs import Result
 from .jobs import Job
 
-# The flags that decide what is loaded, and the settings that the data decides.
-LOADING = "dataset data_dir image_size layout columns pixel_range pretrained finetune".split()
-LOADING += "split pool validate keep_best clients new_clients model augment noise".split()
-DECIDED = "split", "clients", "pool", "model", "image_size"
+# The settings that decide what common.load_data gives.
+DECIDE_DATA = [*LOADING, "dataset", "split", "validate", "keep_best"]
 
 
 class Checker:
     """With `look_only` it takes a folder's word for its settings, and moves nothing."""
 
     def __init__(self, out: Path, keep_finished: bool = False, look_only: bool = False) -> None:
-        self.out, self.keep_finished, self.look_only = out, keep_finished, look_only
-        self._surveys, self._source = dict[str, Config](), cache(source_fingerprint)
-        self._aside = (
-            out / ".replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
-        )
+        self.out = out
+        self.keep_finished = keep_finished
+        self.look_only = look_only
+        self._loaded: set[str] = set()
+        self._latest: dict[str, common.Data] = {}  # one, since each may take gigabytes
+        self._planned: dict[str, RunFolder] = {}
+        self._code = cache(lambda script: source.describe(Path(script), Path(common.__file__)))
+        stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
+        self._aside = out / ".replaced" / stamp
 
-    def survey(self, args: Namespace) -> Config:
-        """What the data decides. Loading it here also downloads it just once."""
-        key = repr([vars(args)[name] for name in LOADING])
-        if key not in self._surveys:
-            with redirect_stdout(io.StringIO()):  # the runs' logs have the notes
-                args, data = config.with_data(args)
-            self._surveys[key] = config.identify(data, args) | {k: vars(args)[k] for k in DECIDED}
-        return self._surveys[key]
+    def data(self, job: Job) -> common.Data:
+        """Loading it here also downloads and encodes it just once, and on all cores."""
+        key = data_key(job)
+        if key not in self._latest:
+            self._latest.clear()
+            with (
+                redirect_stdout(io.StringIO()),
+                common.one_line_errors(),
+            ):  # the logs have the notes
+                args = common.checked(common.updated(job.args, workers=None))
+                self._latest[key] = common.load_data(args)
+            self._loaded.add(key)
+        return self._latest[key]
+
+    def planned(self, job: Job) -> RunFolder:
+        """The folder as the job would describe it."""
+        if job.line not in self._planned:
+            data = self.data(job)
+            with redirect_stdout(io.StringIO()):
+                args = common.settled(job.args, data)
+                parts = common.partition(data, args)
+            self._planned[job.line] = common.folder_for(job.script, args, data, parts)
+        return self._planned[job.line]
 
     def result(self, job: Job) -> Result | None:
-        if not (old := Folder(job.folder).read_config()):
-            return None
-        diverged = (job.folder / "diverged.txt").exists()
-        wanted = old | {"rounds": job.args.rounds}
-        return Result(wanted, read_metrics(job.folder), diverged, job.folder)
+        config = records.read_config(job.folder)
+        return Result(config, records.read_metrics(job.folder), job.folder) if config else None
 
     def succeeded(self, job: Job) -> bool:
-        return bool((result := self.result(job)) and result.finished)
+        result = self.result(job)
+        return result is not None and self.is_done(job, result) and not result.diverged
 
     def is_outdated(self, job: Job, result: Result) -> bool:
         if self.keep_finished and (result.finished or result.diverged):
             return False
-        now = self._source(job.call[0])
-        return result.config.get("source_changed") or result.config["source_fingerprint"] != now
+        now = result.config | {"code": self._code(job.script)}
+        is_mixed = result.config["code"].get("source_changed", False)
+        return is_mixed or bool(identity.differences(result.config, now, "code"))
 
-    def difference(self, job: Job, result: Result) -> str:
+    def conflict(self, job: Job, result: Result) -> str:
         if result.reached > job.args.rounds:
             return f"was run with --rounds {result.reached}"
         if self.look_only:
             return ""
-        new = config.settings_of(*job.call) | {"settings": list(vars(job.args))}
-        new |= self.survey(job.args)
-        names = result.finished and config.renamed(result.config, new)
-        return config.conflict(result.config, new) or names or ""
+        planned = self.planned(job)
+        renaming = identity.renaming(result.config, planned.config) if result.finished else ""
+        return planned.conflict(result.config) or renaming
 
     def is_done(self, job: Job, result: Result) -> bool:
-        """A run that diverged would only do so again."""
-        models = (job.folder / "models.pt").exists() or not job.args.save_models
-        ended = result.diverged or (result.finished and models)
-        return ended and result.config["name"] == job.args.name
+        if result.settings["name"] != job.args.name:
+            return False
+        if result.diverged:  # it would only do so again
+            return True
+        lacks_models = job.args.save_models and not (job.folder / "models.pt").exists()
+        is_whole = result.state is State.FINISHED and not lacks_models
+        return is_whole and result.reached == job.args.rounds and not job.unfinished.exists()
 
     def todo(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs that are left. Runs of other code move aside, and of other settings stop it."""
-        left, outdated, stale = [], [], []
-        for job in jobs:
-            if not self.look_only:
-                self.survey(job.args)  # bad data is no fault of a folder's
+        left = []
+        outdated = []
+        stale = []
+        for job in sorted(jobs, key=data_key):
+            if not self.look_only and data_key(job) not in self._loaded:
+                self.data(job)  # bad data is no fault of a folder's
             try:
                 result = self.result(job)
-            except Refusal as refusal:
-                stale.append(str(refusal).removeprefix("error: "))
+            except InputError as error:
+                stale.append(str(error).removeprefix("error: "))
                 continue
             if result and self.is_outdated(job, result):
                 outdated.append(job)
-            elif result and (difference := self.difference(job, result)):
-                stale.append(f"{job.folder} {difference}")
+            elif result and (conflict := self.conflict(job, result)):
+                stale.append(f"{job.folder} {conflict}")
             elif result and self.is_done(job, result):
                 continue
             left.append(job)
@@ -102,14 +122,21 @@ class Checker:
             self.move_aside(outdated)
         return left
 
+    def release_data(self) -> None:
+        self._latest.clear()
+
     def move_aside(self, jobs: list[Job]) -> None:
         for job in jobs:
             place = self._aside / job.folder.relative_to(self.out)
             with blame(f"cannot move {job.folder} to {place}"):
-                with Folder(job.folder).locked():  # refuses a run that is still going
+                with locked(job.folder):  # refuses a run that is still going
                     place.parent.mkdir(parents=True, exist_ok=True)
                 job.folder.rename(place)
         note(
             f"the code has changed since {len(jobs)} runs, such as {jobs[0].folder}, so they are "
             f"redone, and the old ones move to {self._aside}. --keep-finished keeps finished ones"
         )
+
+
+def data_key(job: Job) -> str:
+    return repr([vars(job.args)[key] for key in DECIDE_DATA])

@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-from argparse import Namespace
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fedmto_support import writing
-from fedmto_support.datasets import load_data
-from fedmto_support.errors import blame, fail
-from fedmto_support.flags import updated
+import common
+from fedmto_support import storage
+from fedmto_support.datasets.arrays import to_arrays
+from fedmto_support.messages import blame, fail
 
 from .scripts import ROOT, dry_run
 from .spec import Choice, Experiment, Row, Setting
@@ -22,27 +21,41 @@ from .spec import Choice, Experiment, Row, Setting
 
 @dataclass
 class Job:
-    words: list[str]  # the interpreter, the script and its flags
+    call: list[str]  # the interpreter, the script, and its flags but for --out
     folder: Path
     seconds: float = 0  # of one round, roughly
 
+    @property
+    def words(self) -> list[str]:
+        return [*self.call, "--out", str(self.folder)]
+
     @cached_property
-    def call(self) -> tuple[str, Namespace]:
-        return dry_run(self.words[1:], f"{self.words[1]}, for {self.folder}")
+    def parsed(self) -> tuple[str, common.Settings]:
+        return dry_run(self.call[1:], f"{self.call[1]}, for {self.folder}")
 
     @property
-    def args(self) -> Namespace:
-        return self.call[1]
+    def script(self) -> str:
+        return self.parsed[0]
+
+    @property
+    def args(self) -> common.Settings:
+        return self.parsed[1]
 
     @property
     def log(self) -> Path:
         return Path(f"{self.folder}.log")
 
     @property
+    def unfinished(self) -> Path:
+        """A file that lasts until the script has ended, since it may score after its last round."""
+        return self.folder.with_name(f".unfinished-{self.folder.name}")
+
+    @property
     def line(self) -> str:
         """For a POSIX shell."""
-        beside = Path(self.words[1]).parent == ROOT
-        return shlex.join(([] if beside else ["env", f"PYTHONPATH={python_path()}"]) + self.words)
+        if Path(self.call[1]).parent == ROOT:
+            return shlex.join(self.words)
+        return shlex.join(["env", f"PYTHONPATH={python_path()}", *self.words])
 
 
 def python_path() -> str:
@@ -59,22 +72,23 @@ def as_words(choice: Choice) -> list[str]:
     return words
 
 
-def partitioned(args: Namespace, partition: Path) -> str:
+def partitioned(args: common.Settings, partition: Path) -> str:
     """The path of an .npz, written if need be, that joins a data set to a published partition."""
     path = Path(args.data_dir, partition.name)
     with blame(partition), np.load(partition) as file:
-        client, test = file["client"], file["test"]
+        client = file["client"]
+        test = file["test"]
     if path.exists():
         with blame(path, "Delete it, and it is made again"), np.load(path) as file:
             if not (np.array_equal(file["client"], client) and np.array_equal(file["test"], test)):
                 raise ValueError(f"it is not the partition in {partition}")
         return str(path)
     with redirect_stdout(sys.stderr):
-        data = load_data(updated(args, pool=True, split="iid"))  # which keeps every sample
+        data = common.load_data(common.updated(args, pool=True, split="iid"))  # every sample
     if not len(client) == len(test) == len(data.y):
         fail(f"{partition} is for {len(client)} images, and {args.dataset} has {len(data.y)}")
-    arrays = data._replace(client=client, test=test).as_arrays()
-    writing.write({path: lambda file: np.savez(file, **arrays)})
+    arrays = to_arrays(data._replace(client=client, test=test)._asdict())
+    storage.write({path: lambda file: np.savez(file, **arrays)})
     return str(path)
 
 
@@ -89,21 +103,28 @@ class Maker:
     made: dict[tuple[str, ...], Job] = field(default_factory=dict)
 
     def job(
-        self, row: Row, setting: Setting, seed: int, folder: Path, own: Choice, last: list[str]
+        self, row: Row, setting: Setting, seed: int, folder: Path, chosen: Choice, last: list[str]
     ) -> Job:
         """Of two values for a flag, the later wins."""
         if searched := row.search.keys() & {word.partition("=")[0] for word in self.flags}:
             fail(f"{min(searched)} is searched for {row.name}, so the command line cannot fix it")
-        flags = [*self.experiment.flags, *setting.flags, *as_words(own), *row.flags]
+        flags = [*self.experiment.flags, *setting.flags, *as_words(chosen), *row.flags]
         flags += [*self.flags, *last]
-        flags = [part for w in flags for part in w.split("=", w.startswith("--dataset="))]
-        for i in range(1, len(flags)):
-            if flags[i - 1 : i + 1] == ["--dataset", "cifar10"]:
-                flags[i] = self.cifar
-        words = [os.environ.get("PYTHON") or sys.executable, str(row.script)]
-        words += [f"--name={row.name}"] if row.name.startswith("-") else ["--name", row.name]
-        words += ["--data-dir", self.data_dir, "--workers", "1", *flags]
+        call = [os.environ.get("PYTHON") or sys.executable, str(row.script)]
+        call += [f"--name={row.name}"] if row.name.startswith("-") else ["--name", row.name]
+        call += ["--data-dir", self.data_dir, "--workers", "1", *self.with_cifar(flags)]
         if setting.partition:
-            words += ["--dataset", partitioned(Job(words, folder).args, setting.partition)]
-        words += ["--seed", str(seed), "--out", str(folder)]
-        return self.made.setdefault(tuple(words), Job(words, folder, row.cost * setting.seconds))
+            call += ["--dataset", partitioned(Job(call, folder).args, setting.partition)]
+        job = Job([*call, "--seed", str(seed)], folder, row.cost * setting.seconds)
+        return self.made.setdefault(tuple(job.words), job)
+
+    def with_cifar(self, flags: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in flags:
+            if word == "--dataset=cifar10":
+                words += ["--dataset", self.cifar]
+            elif word == "cifar10" and words[-1:] == ["--dataset"]:
+                words.append(self.cifar)
+            else:
+                words.append(word)
+        return words

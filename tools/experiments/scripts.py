@@ -4,13 +4,12 @@ import io
 import json
 import runpy
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-from fedmto_support.errors import blame
-from fedmto_support.flags import Settings
+import common
+from fedmto_support.messages import blame
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -19,14 +18,15 @@ ROOT = Path(__file__).resolve().parents[2]
 def started_as(words: list[str]) -> Iterator[None]:
     """The sys.argv and sys.path that Python would give this file and its flags."""
     before = sys.argv, sys.path
-    sys.argv, sys.path = words, [str(Path(words[0]).parent), *sys.path]
+    sys.argv = words
+    sys.path = [str(Path(words[0]).parent), *sys.path]
     try:
         yield
     finally:
         sys.argv, sys.path = before
 
 
-def dry_run(words: list[str], culprit: str) -> tuple[str, Namespace]:
+def dry_run(words: list[str], culprit: str) -> tuple[str, common.Settings]:
     """The name that a script gives its run, and its settings. In this process, torch is loaded."""
     with blame(culprit), started_as([*words, "--dry-run"]), redirect_stdout(io.StringIO()) as out:
         try:
@@ -35,7 +35,5 @@ def dry_run(words: list[str], culprit: str) -> tuple[str, Namespace]:
             if end.code:
                 raise ValueError(str(end.code).removeprefix("error: ")) from None
             printed = json.loads(out.getvalue().splitlines()[-1])
-            args = Settings(**printed["settings"])
-            args._words = words[1:]
-            return printed["script"], args
+            return printed["script"], common.Settings(words[1:], **printed["settings"])
         raise ValueError("it ended without making a common.Run")

@@ -2,19 +2,19 @@
 
 import re
 import runpy
-import shlex
 from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from fedmto_support.errors import blame, fail
+from common import split_flags
+from fedmto_support.messages import blame, fail
 
 from .scripts import ROOT, started_as
 
 Choice = dict[str, Any]  # a value for each searched flag
 PROFILES = Path(__file__).resolve().parent.parent / "profiles"
-NAMES = {"EXTENDS", "FLAGS", "ROWS", "SETTINGS", "SEEDS", "SEARCH", "WINNERS"}
+NAMES = {"EXTENDS", "FLAGS", "ROWS", "SETTINGS", "SEEDS", "SEARCH", "WINNERS", "FOLDS"}
 RESERVED = {"--out", "--name", "--seed"}  # each run gets its own
 
 
@@ -24,7 +24,7 @@ class Row:
     script: Path
     flags: list[str] = field(default_factory=list)
     search: dict[str, list[Any]] = field(default_factory=dict)
-    like: str = ""  # the row whose winners it takes
+    like: str = ""  # the row whose best settings it takes, before any search of its own
     cost: float = 1  # of a round, in FedAvg's
 
     @property
@@ -41,6 +41,7 @@ class Setting:
     partition: Path | None = None
     seconds: float = 0  # of a FedAvg round on one core
     paper: str = ""  # the paper's data set that it stands for
+    named: bool = True  # in a report, by its name and not by its data and split
 
 
 @dataclass
@@ -59,7 +60,8 @@ class Experiment:
     settings: list[Setting]
     seeds: list[int]
     search: Search
-    winners: Path | None
+    best_settings: Path | None  # the search.json of a finished search
+    folds: bool  # test on every fold, and then train on all the data
 
 
 def profiles() -> list[str]:
@@ -67,9 +69,7 @@ def profiles() -> list[str]:
 
 
 def words_of(flags: str | list[Any]) -> list[str]:
-    if isinstance(flags, str):  # quotes group words, and a backslash is a Windows path's
-        flags = shlex.split(flags.replace("\\", "\0"))
-    words = [str(word).replace("\0", "\\") for word in flags]
+    words = split_flags(flags)
     if taken := RESERVED & {word.partition("=")[0] for word in words}:
         raise ValueError(f"{min(taken)} is set for each run, and cannot be among the flags")
     return words
@@ -122,7 +122,8 @@ def search_of(given: dict[str, Any], settings: list[Setting], beside: Path) -> S
         raise ValueError(f"it names {entry}, which is not among its settings")
 
     search = build(Search, given, beside)
-    on, probes = [*map(setting, search.on)] or settings[:1], [*map(setting, search.probes)]
+    on = [setting(entry) for entry in search.on] or settings[:1]
+    probes = [setting(entry) for entry in search.probes]
     if probes and (not search.probe_rounds or any(probe in on for probe in probes)):
         raise ValueError("probes would not run on a searched setting, or with probe_rounds of 0")
     probes = [probe for probe in probes or settings if probe not in on and search.probe_rounds]
@@ -135,18 +136,15 @@ def check_names(rows: list[Row], settings: list[Setting], search: Search) -> Non
             raise ValueError("ROWS and SETTINGS each need one entry or more, with distinct names")
     for setting in [*settings, *search.on, *search.probes]:
         parts = Path(setting.name).parts
-        if (
-            not parts
-            or Path(setting.name).anchor
-            or any(p == "search" or p[0] == "." for p in parts)
-        ):
+        is_taken = any(part == "search" or part.startswith(".") for part in parts)
+        if not parts or Path(setting.name).anchor or is_taken:
             raise ValueError(f"the setting's name {setting.name!r} cannot be its folder in OUT")
     named = {row.like for row in rows if row.like} | {n for s in settings for n in s.without}
     if unknown := named - {row.name for row in rows}:
         raise ValueError(f"it names {min(unknown)}, which is not among its rows")
     for row in rows:
-        if row.like and (row.search or any(r.like for r in rows if r.name == row.like)):
-            raise ValueError(f"{row.name} must search, or be like a row that does, and not both")
+        if any(other.like for other in rows if other.name == row.like):
+            raise ValueError(f"{row.name} is like {row.like}, which is itself like another row")
 
 
 def read(name: str, beside: Path) -> tuple[Path, dict[str, Any]]:
@@ -178,11 +176,14 @@ def read(name: str, beside: Path) -> tuple[Path, dict[str, Any]]:
 def load(name: str) -> Experiment:
     with blame(name):
         path, found = read(name, Path.cwd())
-        rows, settings = found["ROWS"], found.get("SETTINGS", [Setting("all")])
+        rows = found["ROWS"]
+        settings = found.get("SETTINGS", [Setting("all", named=False)])
         search = search_of(found.get("SEARCH", {}), settings, path.parent)
         check_names(rows, settings, search)
         if not (seeds := list(found.get("SEEDS", [0]))):
             raise ValueError("SEEDS is empty")
+    folds = bool(found.get("FOLDS"))
+    best_settings = found.get("WINNERS")
     return Experiment(
-        path.stem, found["FLAGS"], rows, settings, seeds, search, found.get("WINNERS")
+        path.stem, found["FLAGS"], rows, settings, seeds, search, best_settings, folds
     )

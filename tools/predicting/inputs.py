@@ -6,50 +6,62 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from fedmto_support.datasets import arrays, files, pictures, pixels
-from fedmto_support.datasets.base import to_input
-from fedmto_support.errors import blame, fail
-from fedmto_support.records import Config
+from common import to_input
+from fedmto_support.datasets import arrays, decoding, files, pixels
+from fedmto_support.datasets.decoding import BYTES, Range
+from fedmto_support.folder.upgrade import Config
+from fedmto_support.messages import blame, fail
 
-from .model import Predictor
+from .model import Predictor, Scales
 
 Samples = Iterator[tuple[str, Tensor]]  # each one's name, and its input [1, C, H, W]
 
 
-def from_picture(path: Path, predictor: Predictor, ranges: list[pixels.Range] | None) -> Tensor:
+def scales_of(config: Config, given: Range | None) -> Scales:
+    """The run's, unless this command has a --pixel-range."""
+    if given:
+        return Scales(decoding.ranges_for(given), given)
+    data = config["data"]
+    of_arrays = data.get("array_range") or config["settings"]["pixel_range"]
+    if data.get("from_files") and not of_arrays:
+        of_arrays = BYTES
+    return Scales(data.get("picture_ranges"), of_arrays)
+
+
+def from_picture(path: Path, predictor: Predictor, ranges: list[Range] | None) -> Tensor:
     if predictor.takes_features:
         fail(f"the run was trained on features, so it takes an .npz of them, and not {path}")
     with blame(f"cannot read the image {path}"):
-        image, _ = pictures.decode(path, ranges)
+        image, _ = decoding.decode(path, ranges)
     size = predictor.stored or (image.height, image.width)
-    values = pictures.resized(image.convert("L") if predictor.grey else image, *size)
+    values = decoding.resized(image.convert("L") if predictor.grey else image, *size)
     return to_input(values.reshape(1, *size, -1), predictor.side)
 
 
-def from_arrays(
-    path: Path, predictor: Predictor, config: Config, scale: pixels.Range | None
-) -> Samples:
+def from_arrays(path: Path, predictor: Predictor, config: Config, scale: Range | None) -> Samples:
     with blame(path, "Expected numpy.savez(file, x=images)"), np.load(path) as file:
         x = arrays.as_images(file["images" if "images" in file else "x"], str(path))
-    if config["stored_shape"] not in (None, list(x.shape[1:])):
-        fail(f"{path} has samples of {list(x.shape[1:])}, not the run's {config['stored_shape']}")
+    expected = config["data"]["stored_shape"]
+    takes_any_size = predictor.frozen and config["data"].get("from_files") and x.ndim == 4
+    if expected not in (None, list(x.shape[1:])) and not takes_any_size:
+        fail(f"{path} has samples of {list(x.shape[1:])}, not the run's {expected}")
     if x.ndim == 4:
-        x = pixels.standardise(x, pixels.scale_of(x, scale, str(path)))
+        scale = pixels.scale_of(x, scale, str(path))
+        if scale == BYTES and x.dtype.kind == "f" and 0 < x.max() <= 1:
+            fail(f"{path} ends at {x.max():g}, and the run's pixels at 255: pass --pixel-range 0 1")
+        x = pixels.standardise(x, scale)
     return ((f"{path}:{i}", to_input(x[i : i + 1], predictor.side)) for i in range(len(x)))
 
 
-def samples(
-    path: Path, predictor: Predictor, config: Config, scale: pixels.Range | None
-) -> Samples:
-    """`scale` is this command's --pixel-range, without which the run's applies."""
+def samples(path: Path, predictor: Predictor, config: Config, scales: Scales) -> Samples:
     if path.suffix.lower() == ".npz":
-        yield from from_arrays(path, predictor, config, scale or config["pixel_range"])
+        yield from from_arrays(path, predictor, config, scales.of_arrays)
         return
     paths = [path]
     if path.is_dir():
-        paths = [path.joinpath(*file) for file in files.pictures_in(files.list_files(path))[0]]
+        pictures, _ = files.pictures_in(files.list_files(path))
+        paths = [path.joinpath(*file) for file in pictures]
         if not paths:
             fail(f"{path} holds no images")
     for each in paths:
-        ranges = pictures.ranges_for(scale) or config.get("picture_ranges")
-        yield str(each), from_picture(each, predictor, ranges)
+        yield str(each), from_picture(each, predictor, scales.of_pictures)

@@ -7,13 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
+from ..reporting.columns import Column
 from ..reporting.markup import Table
-from ..reporting.runs import Column
 from ..reporting.tables import margin
 
 TRADITIONAL = ["FedAvg", "FedProx"]
 RIVALS = ["FedPer", "FedRep", "Per-FedAvg", "pFedMe", "APFL", "FedProto"]
-OURS, OTHERS, PERSONALISED = ["FedMTO"], [*TRADITIONAL, *RIVALS], [*RIVALS, "FedMTO"]
+OURS = ["FedMTO"]
+OTHERS = [*TRADITIONAL, *RIVALS]
+PERSONALISED = [*RIVALS, "FedMTO"]
 ABLATION = ["Base", "BaseMTO1", "BaseMTO2", "FedMTO"]
 SPLITS = ["pathological", "β = 0.1", "β = 0.3", "β = 0.5"]
 MNIST, CIFAR = DATA = ["MNIST", "CIFAR-10"]
@@ -32,7 +34,7 @@ class Check:
     where: str
     gaps: np.ndarray  # one for each seed
     paper: float | None = None
-    base: float | None = None  # if the paper's figure is a floor, in percent of this
+    base: float | None = None  # if the paper's figure is a least value, in percent of this
     equal: bool = False
 
     @property
@@ -40,7 +42,8 @@ class Check:
         return float(self.gaps.mean()) * (100 / self.base if self.base else 1)
 
     def cells(self) -> list[str]:
-        unit, wide = "%" if self.base else "", margin(self.gaps.tolist())
+        unit = "%" if self.base else ""
+        wide = margin(self.gaps.tolist())
         scale = 100 / self.base if self.base else 1
         ours = f"{self.size:.2f}{unit}" + ("" if wide is None else f" ± {wide * scale:.2f}")
         theirs = f"{self.paper}{unit}" if self.paper else "near 0" if self.equal else "above 0"
@@ -48,7 +51,8 @@ class Check:
 
     @property
     def verdict(self) -> str:
-        gap, wide = self.gaps.mean(), margin(self.gaps.tolist())
+        gap = self.gaps.mean()
+        wide = margin(self.gaps.tolist())
         if wide is None:
             return "needs more seeds"
         if self.equal:
@@ -72,17 +76,17 @@ class Grid:
     def each(self, data: str, split: str, rows: list[str], key: str = "accuracy") -> np.ndarray:
         """[rows, seeds], in each run's best round."""
         column = self.columns[data, split]
-        return np.array([[column.sound(row)[s].best[key] for s in column.seeds] for row in rows])
+        return np.array([[column.sound(row)[s].best[key] for s in column.repeats] for row in rows])
 
     def gap(self, data: str, split: str, rows: list[str], others: list[str]) -> np.ndarray:
         return self.each(data, split, rows).mean(0) - self.each(data, split, others).mean(0)
 
     def across(self, data: str, figures: dict[str, np.ndarray]) -> np.ndarray:
         """[splits, seeds]: figures by split, for the seeds that all those splits have."""
-        seeds = {split: self.columns[data, split].seeds for split in figures}
+        seeds = {split: self.columns[data, split].repeats for split in figures}
         if not (shared := sorted(set.intersection(*map(set, seeds.values())))):
             raise KeyError(data)
-        return np.array([figures[split][np.isin(seeds[split], shared)] for split in figures])
+        return np.array([figures[s][[seeds[s].index(seed) for seed in shared]] for s in figures])
 
     def leads(self, data: str, rows: list[str], others: list[str], *paper: float) -> list[Check]:
         """`paper` has its figures for the last splits."""
@@ -113,7 +117,7 @@ class Grid:
         """Whether a curve of the ablation gained in its last fifth."""
         for split, row in ((split, row) for split in SPLITS for row in ABLATION):
             for run in self.columns[CIFAR, split].finished(row).values():
-                early = [m["accuracy"] for m in run.metrics if m["round"] <= 0.8 * run.reached]
+                early = [m["accuracy"] for m in run.scored if m["round"] <= 0.8 * run.reached]
                 if run.best["accuracy"] - max(early, default=0) > RISING:
                     return True
         return False
@@ -167,7 +171,8 @@ CLAIMS: dict[str, Callable[[Grid], list[Check]]] = {
 
 def scorecard(columns: list[Column]) -> list[Table]:
     """The verdicts, and the differences behind them."""
-    grid, rows = Grid(columns), [["", "claim", "verdict"]]
+    grid = Grid(columns)
+    rows = [["", "claim", "verdict"]]
     details = [["", "where", "ours ± margin", "paper", "verdict"]]
     for number, (claim, checks_of) in enumerate(CLAIMS.items(), 1):
         try:
@@ -176,8 +181,9 @@ def scorecard(columns: list[Column]) -> list[Table]:
             if number == 9 and grid.still_rising():
                 verdict = "not testable at this length"
         except KeyError:
-            checks, verdict = [], "lacks finished runs"
+            checks = []
+            verdict = "lacks finished runs"
         rows.append([f"C{number}", claim, verdict])
         details += [[f"C{number}", *check.cells()] for check in checks]
-    behind = Table("differences", "The differences behind the claims", details, set())
-    return [Table("scorecard", "The paper's claims", rows, set()), behind]
+    behind = Table("differences", "The differences behind the claims", details)
+    return [Table("scorecard", "The paper's claims", rows), behind]

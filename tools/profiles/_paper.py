@@ -10,19 +10,20 @@ rows: list[Entry] = [
     dict(name="FedProx", script="fedprox.py"),
     dict(name="FedPer", script="fedper.py"),
     dict(name="FedRep", script="fedrep.py", cost=1.3),
-    dict(name="Per-FedAvg", script="perfedavg.py", cost=2),
+    dict(name="Per-FedAvg", script="perfedavg.py", cost=2.6),
     dict(name="pFedMe", script="pfedme.py", cost=5),
     dict(name="APFL", script="apfl.py", cost=2),
     dict(name="FedProto", script="fedproto.py", cost=1.3),
-    dict(name="FedMTO", script="fedmto.py", cost=2.6),
+    dict(name="FedMTO", script="fedmto.py", cost=2.3),
     dict(name="Local", script="extras/local.py"),
-    dict(name="FedAvg+FT", script="extras/finetuned.py"),
+    dict(name="FedAvg+FT", script="extras/finetuned.py", cost=1.6),
     dict(name="FedALA", script="extras/fedala.py", cost=1.5),
 ]
+pooled: Entry = dict(name="Pooled", script="extras/pooled.py")
 ablation: list[Entry] = [
     dict(name="Base", script="fedmto.py", flags="--no-combine --lam 0", like="FedMTO", cost=2),
     dict(name="BaseMTO1", script="fedmto.py", flags="--no-combine", like="FedMTO", cost=2),
-    dict(name="BaseMTO2", script="fedmto.py", flags="--lam 0", like="FedMTO", cost=2.6),
+    dict(name="BaseMTO2", script="fedmto.py", flags="--lam 0", like="FedMTO", cost=2.3),
 ]
 
 
@@ -35,6 +36,7 @@ def splits(dataset: str, rounds: int, seconds: float) -> dict[str, Entry]:
             name=f"{dataset}/{split}",
             flags=f"--dataset {dataset} --rounds {rounds} {flags[split]}",
             seconds=seconds,
+            named=False,
         )
         for split in flags
     }

@@ -1,8 +1,8 @@
 """What a report adds for the paper's settings: its tables and figures, under its numbers."""
 
+from ..reporting.columns import Column
 from ..reporting.markup import Table
-from ..reporting.runs import Column
-from ..reporting.tables import main_rows, tabulate
+from ..reporting.tables import Value, main_rows, tabulate
 from ._claims import ABLATION, CIFAR, MNIST, PERSONALISED, scorecard
 
 BEST = "in the best round, which the paper's rule picks by test accuracy, so it is optimistic"
@@ -14,8 +14,13 @@ FIGURES = {
 }
 
 
+def in_best_round(key: str) -> Value:
+    return lambda run: run.best[key]
+
+
 def tables(columns: list[Column]) -> list[Table]:
-    rows, ablated = main_rows(columns), [c for c in columns if "BaseMTO2" in c.cells]
+    rows = main_rows(columns)
+    ablated = [column for column in columns if "BaseMTO2" in column.cells]
     spread = "Standard deviation over clients"
     wanted = [
         ("table4", "Table 4. Test accuracy", columns, rows, "accuracy", max),
@@ -24,8 +29,8 @@ def tables(columns: list[Column]) -> list[Table]:
         ("table6-accuracy", "Ablation: test accuracy", ablated, ABLATION, "accuracy", max),
     ]
     found = [
-        tabulate(name, f"{caption} {BEST}", own, shown, lambda run, k=key: run.best[k], top)  # type: ignore[misc]
-        for name, caption, own, shown, key, top in wanted
-        if own
+        tabulate(name, f"{caption} {BEST}", its_columns, its_rows, in_best_round(key), best)
+        for name, caption, its_columns, its_rows, key, best in wanted
+        if its_columns
     ]
     return found + scorecard(columns)

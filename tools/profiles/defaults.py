@@ -4,4 +4,4 @@ from ._paper import rows
 
 FLAGS = "--dataset cifar10 --beta 0.1"
 ROWS = [row for row in rows if row["name"] in ("FedAvg", "FedPer", "FedMTO", "Local")]
-SETTINGS = [dict(name="0.1", seconds=32)]
+SETTINGS = [dict(name="0.1", seconds=23, named=False)]

@@ -1,6 +1,6 @@
 """CIFAR-10 at beta 0.1 over 100 clients, a tenth each round. Ten new ones join at round 80.
 
-A row starts from the winners of `readme`, and has three trials: its step size, half and twice it.
+A row starts from the best settings of `readme`, and tries its step size, half and twice it.
 """
 
 import json
@@ -10,18 +10,18 @@ from ..experiments.jobs import as_words
 from . import readme
 from ._paper import Entry, rows
 
-winners = json.loads(Path(__file__).with_name("winners.json").read_bytes())["rows"]
+best = json.loads(Path(__file__).with_name("winners.json").read_bytes())["rows"]
 
 
 def searched_again(row: Entry) -> Entry:
-    won = dict(winners[row["name"]])
-    lr = won.pop("--lr")
-    return row | {"search": {"--lr": [lr, lr / 2, lr * 2]}, "flags": as_words(won)}
+    flags = dict(best[row["name"]])
+    lr = flags.pop("--lr")
+    return row | {"search": {"--lr": [lr, lr / 2, lr * 2]}, "flags": as_words(flags)}
 
 
 clients = "--clients 110 --new-clients 10 --join-round 80 --fraction 0.1"
 
 FLAGS = f"{readme.FLAGS} --dataset cifar10 --beta 0.1 {clients} --rounds 100 --eval-every 5"
 ROWS = [searched_again(row) for row in rows]
-SETTINGS = [dict(name="0.1", seconds=2)]
+SETTINGS = [dict(name="0.1", seconds=2, named=False)]
 SEEDS = [0, 1, 2]

@@ -6,16 +6,21 @@ leaderboard does not name its partition, but on MNIST the same procedure gives a
 in PFLlib's README.
 
 We do not know the methods' own flags on the leaderboard. Here they are at our defaults, except that
-FedRep's --head-epochs is PFLlib's default, and Per-FedAvg adapts with the protocol's step size,
-since PFLlib's has no other.
+FedRep's --head-epochs is PFLlib's default, Per-FedAvg adapts for one step, and every step has the
+protocol's size, since PFLlib has no other.
 """
 
 from ._paper import rows
 
-own = {"FedRep": "--head-epochs 1", "Per-FedAvg": "--inner-lr 0.005"}
+own = {
+    "FedRep": "--head-epochs 1",
+    "Per-FedAvg": "--inner-lr 0.005 --adapt-steps 1",
+    "FedMTO": "--own-lr 0.005",
+    "Ditto": "--own-lr 0.005",
+}
 listed = [row for row in rows if row["name"] not in ("Local", "FedAvg+FT")]
+listed.append(dict(name="Ditto", script="extras/ditto.py", cost=2))
 
 FLAGS = "--dataset fashion-mnist --model cnn --batch-size 10 --lr 0.005 --rounds 80"
 ROWS = [row | {"flags": own.get(row["name"], "")} for row in listed]
-ROWS.append(dict(name="Ditto", script="extras/ditto.py", cost=2))
-SETTINGS = [dict(name="0.1", partition="fashion-mnist-pfllib.npz", seconds=22)]
+SETTINGS = [dict(name="0.1", partition="fashion-mnist-pfllib.npz", seconds=22, named=False)]

@@ -5,7 +5,7 @@ from ._paper import Entry
 compared: dict[str, list[Entry]] = {
     "heads": [
         dict(name="FedPAC", script="extras/fedpac.py", cost=2),
-        dict(name="FedMTO", script="fedmto.py", cost=2.6),
+        dict(name="FedMTO", script="fedmto.py", cost=2.3),
     ],
     "server": [
         dict(name="FedAvg", script="fedavg.py"),
@@ -22,7 +22,7 @@ compared: dict[str, list[Entry]] = {
 
 def setting(name: str, flags: str, kind: str) -> Entry:
     others = [row["name"] for key, rows in compared.items() if key != kind for row in rows]
-    return dict(name=name, flags=flags, without=others, seconds=10)
+    return dict(name=name, flags=flags, without=others, seconds=10, named=False)
 
 
 FLAGS = "--model small --batch-size 32 --lr 0.1"

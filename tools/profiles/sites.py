@@ -2,11 +2,14 @@
 
     bash run_all.sh sites --dataset scans --layout client/class --pretrained resnet18.a1_in1k
 
-Validation samples pick each run's round, and nothing else is tuned.
+Every picture is tested once, over four folds, and nothing is tuned. Then each method trains on all
+the data, and its models are saved.
 """
 
-from ._paper import rows
+from ._paper import pooled, rows
 
-FLAGS = "--keep-best"
-ROWS = [row for row in rows if row["name"] != "FedProx"]
-SEEDS = [0, 1, 2]
+by_name = {row["name"]: row for row in rows}
+
+FLAGS = "--rounds 50 --eval-every 10"
+ROWS = [*(by_name[name] for name in ("Local", "FedAvg", "FedAvg+FT", "FedMTO")), pooled]
+FOLDS = True

@@ -1,110 +1,141 @@
-"""For data that names its clients: what each site gains, and how each class fares."""
+"""For data that names its clients: each site's test samples, and every method's answers to them."""
 
-import csv
-from collections.abc import Callable
-from statistics import fmean
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
-from fedmto_support.errors import blame
-from fedmto_support.records import Config, as_text
+from fedmto_support.datasets.names import natural_key
+from fedmto_support.folder.records import read_predictions
+from fedmto_support.messages import InputError, as_text
 
-from .markup import Table
-from .runs import Column, Result, row_names
-from .tables import gaps_between, margin
+from . import intervals
+from .columns import Column, row_names
+from .runs import Result, leave_out
 
 ALONE = "Local"
-GAINS = "In brackets, the gain over Local in points; a * marks one beyond its margin."
+UNEVEN = 2  # a site's commonest class over its rarest, above which accuracy misleads
 
 
-def described(column: Column) -> Config:
-    """The config of a run that knows its sites and their counts, which format 1 does not."""
-    known = (run.config for run in column.runs if "test_counts" in run.config)
-    return next(known, {}) if column.split == "given" else {}
+@dataclass
+class Site:
+    """Its arrays have an entry for each sample in each repeat that tested it."""
+
+    name: str
+    trains: bool
+    images: np.ndarray
+    labels: np.ndarray  # indices into the classes
+    repeats: np.ndarray
+    named_groups: np.ndarray | None
+    hits: dict[str, np.ndarray] = field(default_factory=dict)  # by method
+    probabilities: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        if self.named_groups is not None:
+            return self.named_groups
+        label_of = dict(zip(self.images.tolist(), self.labels.tolist(), strict=True))
+        in_order = sorted(label_of, key=natural_key)
+        runs = intervals.runs_of_neighbours(np.array([label_of[image] for image in in_order]))
+        run_of = dict(zip(in_order, runs.tolist(), strict=True))
+        return np.array([run_of[image] for image in self.images.tolist()])
+
+    def count(self, label: int | None = None) -> int:
+        """Of its test samples, or of those of one class."""
+        return len(set(self.images if label is None else self.images[self.labels == label]))
+
+    def strata(self, balanced: bool) -> np.ndarray:
+        return self.labels if balanced else np.zeros_like(self.labels)
+
+    def score(self, method: str, balanced: bool) -> float:
+        return float(100 * intervals.sample_weights(self.strata(balanced)) @ self.hits[method])
+
+    def gain(self, method: str, balanced: bool) -> intervals.Gain:
+        differences = self.hits[method] - self.hits[ALONE]
+        return intervals.gain(differences, self.strata(balanced), self.groups)
+
+    def auc(self, method: str, label: int) -> float | None:
+        """Over the pairs that one model ranked, since models differ in their scale."""
+        values = []
+        pairs = []
+        for repeat in np.unique(self.repeats):
+            inside = self.repeats == repeat
+            truth = self.labels[inside] == label
+            if truth.any() and not truth.all():
+                values.append(intervals.auc(truth, self.probabilities[method][inside, label]))
+                pairs.append(truth.sum() * (~truth).sum())
+        return float(100 * np.average(values, weights=pairs)) if values else None
 
 
-def at_site(i: int) -> Callable[[Result], float]:
-    def accuracy(run: Result) -> float:
-        correct, total = (
-            run.final[k] + run.final.get("new", {k: []})[k] for k in ("correct", "total")
-        )
-        return 100 * correct[i] / total[i]
+@dataclass
+class Study:
+    title: str
+    folder: Path  # of its runs
+    classes: list[str]
+    methods: list[str]  # training alone comes first
+    sites: list[Site]  # those that have test samples
+    folds: int
+    validate: bool
 
-    return accuracy
+    @cached_property
+    def balanced(self) -> bool:
+        """Whether the headline is balanced accuracy."""
+        counts = [np.unique(site.labels, return_counts=True)[1] for site in self.sites]
+        return any(found.max() > UNEVEN * found.min() for found in counts)
 
-
-def methods(column: Column) -> list[str]:
-    rows = [row for row in row_names([column]) if column.sound(row)]
-    return sorted(rows, key=lambda row: row != ALONE)
-
-
-def gains(column: Column, row: str, site: int) -> list[float]:
-    return gaps_between(column, row, ALONE, at_site(site))
-
-
-def site_cell(column: Column, row: str, site: int) -> str:
-    score = f"{fmean(map(at_site(site), column.sound(row).values())):.1f}"
-    if row == ALONE or not (gaps := gains(column, row, site)):
-        return score
-    gain, wide = round(fmean(gaps), 1), margin(gaps)
-    clear = "*" if wide is not None and abs(fmean(gaps)) > wide else ""
-    return (
-        f"{score} (loses {-gain:.1f}{clear})" if gain < 0 else f"{score} (+{abs(gain):.1f}{clear})"
-    )
+    @property
+    def measure(self) -> str:
+        return "balanced accuracy" if self.balanced else "accuracy"
 
 
-def auc(truth: np.ndarray, score: np.ndarray) -> float:
-    """The chance that a sample of the class scores above one of another. A tie counts half."""
-    others = np.sort(score[~truth])
-    below, not_above = (np.searchsorted(others, score[truth], side) for side in ("left", "right"))
-    return float((below + not_above).mean() / 2 / len(others))
+def answers_of(runs: list[Result]) -> np.ndarray | None:
+    """The rows of their predictions.csv, one run after another; None if one is lacking."""
+    if not all((run.folder / "predictions.csv").exists() for run in runs):
+        return None
+    try:
+        return np.array([row for run in runs for row in read_predictions(run.folder, run.config)])
+    except InputError as error:
+        leave_out(error)
+        return None
 
 
-def by_class(run: Result) -> np.ndarray:
-    """[recall and AUC, classes] in percent, and NaN where the test set cannot tell."""
-    classes, path = (
-        [as_text(name) for name in run.config["classes"]],
-        run.folder / "predictions.csv",
-    )
-    found = np.full((2, len(classes)), np.nan)
-    with blame(path), open(path, encoding="utf-8-sig", newline="") as file:
-        _, *rows = csv.reader(file)
-        label, predicted = (np.array([row[i] for row in rows]) for i in (2, 3))
-        p = np.array([row[4:] for row in rows], float)
-    for k, name in enumerate(classes):
-        if (truth := label == name).any():
-            found[0, k] = (predicted[truth] == name).mean()
-            found[1, k] = auc(truth, p[:, k]) if not truth.all() else np.nan
-    return 100 * found
+def study_of(column: Column) -> Study | None:
+    """Of the methods that have all the column's runs, and their predictions."""
+    if column.settings["split"] != "given":
+        return None
+    answers = {}
+    for row in sorted(row_names([column]), key=lambda row: row != ALONE):
+        runs = list(column.sound(row).values())
+        if len(runs) == len(column.repeats) and (found := answers_of(runs)) is not None:
+            answers[row] = found
+    if not answers:
+        return None
 
+    first = next(iter(answers))
+    runs = list(column.sound(first).values())
+    data = runs[0].data
+    index_of = {as_text(name): k for k, name in enumerate(data["classes"])}
+    clients, images, names = answers[first][:, :3].T
+    labels = np.array([index_of[name] for name in names.tolist()])
+    repeats = np.repeat(range(len(runs)), [np.sum(run.data["test_counts"]) for run in runs])
+    groups = None
+    if data.get("named_groups"):
+        groups = np.array([g for run in runs for found in run.data["test_groups"] for g in found])
 
-def site_tables(column: Column, suffix: str) -> list[Table]:
-    """Each cell is a mean over the seeds that finished without blowing up."""
-    config, rows = described(column), methods(column)
-    counts, sites = np.array(config["test_counts"]), range(len(config["client_names"]))
-    configs = {run.config["seed"]: run.config for run in column.runs if "floor" in run.config}
-    floors = 100 * np.mean([c["floor_correct"] for c in configs.values()], 0) / counts.sum(1)
-    lacking = [", ".join(np.array(config["classes"])[own == 0]) for own in counts]
-    grid = [["site", "test samples", "floor", *rows, "classes that its test set lacks"]]
-    for i in sites:
-        facts = [config["client_names"][i], str(counts[i].sum()), f"{floors[i]:.1f}"]
-        grid.append([*facts, *(site_cell(column, row, i) for row in rows), lacking[i]])
-    grid = grid if any(lacking) else [line[:-1] for line in grid]
-    caption, note = f"Accuracy by site, %: {column.dataset}", GAINS if ALONE in rows else ""
-    tables = [Table(f"sites{suffix}", caption, grid, set(), note)]
-
-    figures = {}
-    for row in rows:
-        runs = [
-            run for run in column.sound(row).values() if (run.folder / "predictions.csv").exists()
-        ]
-        if runs:
-            figures[row] = np.mean([by_class(run) for run in runs], 0)
-    for i, name in enumerate(["Recall", "AUC"] if figures else []):
-        grid = [["class", "test samples", *figures]]
-        for k, label in enumerate(config["classes"]):
-            cells = ("" if np.isnan(own[i, k]) else f"{own[i, k]:.1f}" for own in figures.values())
-            grid.append([label, str(counts[:, k].sum()), *cells])
-        caption = f"{name} by class, over all sites, %: {column.dataset}"
-        tables.append(Table(f"{name.lower()}{suffix}", caption, grid, set()))
-    return tables
+    sites = []
+    for i, name in enumerate(data["client_names"]):
+        rows = np.flatnonzero(clients == as_text(name))
+        if not len(rows):
+            continue
+        trains = i < len(data["client_names"]) - data["scored_apart"]
+        its_groups = None if groups is None else groups[rows]
+        site = Site(name, trains, images[rows], labels[rows], repeats[rows], its_groups)
+        for method, found in answers.items():
+            site.hits[method] = (found[rows, 2] == found[rows, 3]).astype(float)
+            site.probabilities[method] = found[rows, 4:].astype(float)
+        sites.append(site)
+    folds = len({fold for _, fold in column.repeats})
+    title = column.title.removesuffix(", given")
+    validate = column.settings["validate"]
+    return Study(title, runs[0].folder.parent, data["classes"], [*answers], sites, folds, validate)

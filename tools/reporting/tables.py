@@ -1,4 +1,4 @@
-"""The report's tables: what each cell holds, how it is marked, and which are bold."""
+"""The report's tables: what each cell holds, and how it is marked."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,13 +7,21 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from .columns import Column, differing, row_names, scored_on
 from .markup import Table
-from .runs import Column, Result, differing, row_names, scored_on
+from .runs import Result
 
 Value = Callable[[Result], float | None]  # None where a run has no such figure
 LACKING = {"missing", "unfinished"}
 ABLATED = ["Base", "BaseMTO1", "BaseMTO2"]
-FLOOR = "floor: the commonest class"
+MAJORITY = "majority class"
+MARKS = "Bold marks the best of a column, and † a row that cannot be told from it: the 95% interval"
+MARKS += " of their difference, paired by {}, includes 0."
+NEW_CLIENTS = (
+    "Until it trains, a client gets what its method gives a new one. The papers of FedAvg,"
+)
+NEW_CLIENTS += " FedProx and FedALA give it nothing, so those rows score the shared model."
+OFF = {"momentum": 0, "weight_decay": 0, "lr_decay": 1}  # settings that then do nothing
 
 
 @cache
@@ -26,64 +34,80 @@ def student(freedom: int) -> float:
 
 def margin(gaps: Sequence[float]) -> float | None:
     """Half the 95% interval of the mean of these paired differences. One seed has none."""
-    return student(len(gaps) - 1) * stdev(gaps) / math.sqrt(len(gaps)) if gaps[1:] else None
+    if len(gaps) < 2:
+        return None
+    return student(len(gaps) - 1) * stdev(gaps) / math.sqrt(len(gaps))
 
 
 def gaps_between(column: Column, ours: str, theirs: str, value: Value) -> list[float]:
     """A seed redraws the clients, so a gap is taken within each seed."""
-    a, b = column.sound(ours), column.sound(theirs)
-    pairs = [(value(a[seed]), value(b[seed])) for seed in a if seed in b]
-    return [x - y for x, y in pairs if x is not None and y is not None]
+    our_runs = column.sound(ours)
+    their_runs = column.sound(theirs)
+    pairs = [
+        (value(our_runs[key]), value(their_runs[key])) for key in our_runs if key in their_runs
+    ]
+    return [a - b for a, b in pairs if a is not None and b is not None]
 
 
-def marks_of(column: Column, row: str, value: Value, absent: str) -> set[str]:
-    runs, marks = list(column.cells.get(row, {}).values()), set()
+def remarks_on(column: Column, row: str, value: Value, absent: str) -> set[str]:
+    runs = list(column.cells.get(row, {}).values())
+    remarks = set()
     for run in runs:
         if not run.finished:
-            marks.add("diverged" if run.diverged else "unfinished")
+            remarks.add("diverged" if run.diverged else "unfinished")
         elif run.blown_up:
-            marks.add("blew up")
+            remarks.add("blew up")
         if run.finished and value(run) is None:
-            marks.add(absent)
-    if len(runs) < len(column.seeds):
-        marks.add("missing")
-    if differing(runs, ["source_fingerprint"]) or any("source_changed" in r.config for r in runs):
-        marks.add("mixed code")
-    return marks
+            remarks.add(absent)
+    if len(runs) < len(column.repeats):
+        remarks.add("missing")
+    if differing(runs, "code") or any("source_changed" in run.config["code"] for run in runs):
+        remarks.add("mixed code")
+    return remarks
 
 
-def seeds_text(count: int) -> str:
-    return "1 seed" if count == 1 else f"{count} seeds"
+def repeats_text(column: Column) -> str:
+    count = len(column.repeats)
+    return f"1 {column.unit}" if count == 1 else f"{count} {column.unit}s"
 
 
 def figure_of(values: Sequence[float]) -> str:
-    return f"{fmean(values):.2f}" + (f" ± {stdev(values):.2f}" if values[1:] else "")
+    return f"{fmean(values):.2f}" + (f" ± {stdev(values):.2f}" if len(values) > 1 else "")
 
 
-def cell_text(values: list[float], seeds: int, marks: set[str], show_seeds: bool) -> str:
-    remarks = [", ".join(sorted(marks))] if marks else []
+def cell_text(values: list[float], column: Column, remarks: set[str], show_repeats: bool) -> str:
+    notes = [", ".join(sorted(remarks))] if remarks else []
     if not values:
-        return remarks[0]
-    if len(values) < seeds:
-        remarks.insert(0, f"{len(values)} of {seeds} seeds")
-    elif show_seeds:
-        remarks.insert(0, seeds_text(seeds))
-    return f"{figure_of(values)} ({'; '.join(remarks)})" if remarks else figure_of(values)
+        return notes[0]
+    if len(values) < len(column.repeats):
+        notes.insert(0, f"{len(values)} of {repeats_text(column)}")
+    elif show_repeats:
+        notes.insert(0, repeats_text(column))
+    return f"{figure_of(values)} ({'; '.join(notes)})" if notes else figure_of(values)
 
 
-def leaders(column: Column, means: dict[str, float], value: Value, best: Callable) -> set[str]:
-    """The best row, and those that the seeds cannot tell from it. None below the floor leads."""
-    floor = fmean(column.floors) if column.floors else -1
-    able = [
-        row
-        for row in means
-        if fmean(r.final["accuracy"] for r in column.sound(row).values()) > floor
-    ]
-    gaps = {row: gaps_between(column, best(able, key=means.get), row, value) for row in able}
-    margins = {row: margin(gaps[row]) for row in able}
-    return {
-        row for row, wide in margins.items() if wide is not None and abs(fmean(gaps[row])) <= wide
-    }
+def leaders(column: Column, means: dict[str, float], value: Value, best: Callable) -> list[str]:
+    """The best row, and then those that cannot be told from it.
+
+    One seed tells nothing, and a row that does not beat the majority class never leads.
+    """
+
+    def accuracy(row: str) -> float:
+        return fmean(run.final["accuracy"] for run in column.sound(row).values())
+
+    majority = fmean(column.majority) if column.majority else -1
+    able = [row for row in means if accuracy(row) > majority]
+    if not able or len(column.repeats) < 2:
+        return []
+    top = best(able, key=means.get)
+    gaps = {row: gaps_between(column, top, row, value) for row in able if row != top}
+    return [top, *(row for row in gaps if abs(fmean(gaps[row])) <= (margin(gaps[row]) or 0))]
+
+
+def by_column(name: str, caption: str, columns: list[Column], rows: list[str]) -> Table:
+    """With its header and the rows' names, and no cells yet."""
+    grid = [["", *(column.title for column in columns)], *([row] for row in rows)]
+    return Table(name, caption, grid, titles=[(column.dataset, column.split) for column in columns])
 
 
 def tabulate(
@@ -95,43 +119,100 @@ def tabulate(
     best: Callable | None,
     absent: str = "not recorded",
 ) -> Table:
-    grid = [["", *(column.title for column in columns)], *([row] for row in rows)]
-    counts, bold = {len(column.seeds) for column in columns}, set()
+    table = by_column(name, caption, columns, rows)
+    repeats = {repeats_text(column) for column in columns}
     for j, column in enumerate(columns, 1):
-        means, whole = {}, True
+        means = {}
+        is_whole = True
         for i, row in enumerate(rows, 1):
             if not column.expects(row):
-                grid[i].append("")
+                table.rows[i].append("")
                 continue
             values = [x for x in map(value, column.finished(row).values()) if x is not None]
-            marks = marks_of(column, row, value, absent)
-            grid[i].append(cell_text(values, len(column.seeds), marks, len(counts) > 1))
-            whole = whole and not marks & LACKING
-            if not marks:
+            remarks = remarks_on(column, row, value, absent)
+            table.rows[i].append(cell_text(values, column, remarks, len(repeats) > 1))
+            is_whole = is_whole and not remarks & LACKING
+            if not remarks:
                 means[row] = fmean(values)
-        if best and whole:  # a run that is still to come may be the best
-            top = leaders(column, means, value, best)
-            bold |= {(i, j) for i, row in enumerate(rows, 1) if row in top}
-    note = f"{seeds_text(min(counts))}." if len(counts) == 1 else ""
-    return Table(name, caption, grid, bold, note, [(c.dataset, c.split) for c in columns])
+        if best and is_whole:  # a run that is still to come may be the best
+            places = [(rows.index(row) + 1, j) for row in leaders(column, means, value, best)]
+            table.bold.update(places[:1])
+            table.daggers.update(places[1:])
+    notes = [f"{repeats.pop()}."] if len(repeats) == 1 else []
+    if table.bold:
+        notes.append(MARKS.format(columns[0].unit))
+    table.note = " ".join(notes)
+    return table
 
 
-def to_target(run: Result, target: float, part: int) -> float | None:
-    """The first scored round that reaches the target, or the megabytes uploaded until then.
+def hyperparameters(columns: list[Column]) -> Table:
+    def text(run: Result) -> str:
+        words = []
+        for key, value in run.identity["method"].items():
+            is_off = value is None or value is False or value == OFF.get(key)
+            if not is_off and key not in ("algorithm", "eval_every"):
+                flag = key.replace("_", "-")
+                words.append(flag if value is True else f"{flag} {value}")
+        return ", ".join(words)
+
+    rows = row_names(columns)
+    table = by_column("hyperparameters", "Hyperparameters of each row", columns, rows)
+    for line, row in zip(table.rows[1:], rows, strict=True):
+        cells = [list(column.cells.get(row, {}).values()) for column in columns]
+        line += [text(runs[0]) if runs else "" for runs in cells]
+    texts = [set(line[1:]) - {""} for line in table.rows[1:]]
+    if all(len(found) <= 1 for found in texts):
+        same = [[row, "".join(found)] for row, found in zip(rows, texts, strict=True)]
+        table = Table(table.name, table.caption, [["", "in every column"], *same])
+    shared = ["model", "batch_size", "local_epochs", "rounds", "clients", "fraction"]
+    values = {key: {str(column.settings[key]) for column in columns} for key in shared}
+    protocol = [f"{key.replace('_', '-')} {' or '.join(sorted(values[key]))}" for key in shared]
+    table.note = f"All rows have {', '.join(protocol)}."
+    return table
+
+
+def at_target(run: Result, target: float) -> dict[str, float]:
+    """The first scored round that reaches the target, and the megabytes uploaded until then.
 
     A round that was not scored counts as uploading what the next scored one did.
     """
-    before, uploaded = 0, 0
-    for row in run.metrics:
-        before, uploaded = row["round"], uploaded + (row["round"] - before) * row["bytes"]
+    before = 0
+    uploaded = 0
+    for row in run.scored:
+        uploaded += (row["round"] - before) * row["bytes"]
+        before = row["round"]
         if row["accuracy"] >= target:
-            return (row["round"], uploaded / 1e6)[part]
-    return None
+            return {"rounds": row["round"], "upload": uploaded / 1e6}
+    return {}
 
 
 def before_joining(run: Result) -> float | None:
-    rows = [row for row in run.metrics if row["round"] < (run.config["join_round"] or 0)]
-    return rows[-1]["new"]["accuracy"] if rows else None
+    rows = [row for row in run.scored if row["round"] < (run.settings["join_round"] or 0)]
+    return rows[-1]["new"].get("accuracy") if rows else None
+
+
+def final(*keys: str) -> Value:
+    def value(run: Result) -> float | None:
+        found = run.final
+        for key in keys[:-1]:
+            found = found.get(key, {})
+        return found.get(keys[-1])
+
+    return value
+
+
+def last_score(name: str) -> Value:
+    """A score after the loop is in the last row, whichever round validation picked."""
+
+    def value(run: Result) -> float | None:
+        row = run.metrics[-1] if name in run.metrics[-1].get("after", []) else run.final
+        return row.get("also", {}).get(name, {}).get("accuracy")
+
+    return value
+
+
+def per_round(key: str, unit: float) -> Value:
+    return lambda run: fmean(row[key] for row in run.metrics) / unit
 
 
 def main_rows(columns: list[Column]) -> list[str]:
@@ -140,50 +221,64 @@ def main_rows(columns: list[Column]) -> list[str]:
 
 
 def all_tables(columns: list[Column], target: float | None) -> list[Table]:
-    def final(*keys: str) -> Value:
-        def value(run: Result) -> float | None:
-            found = run.final
-            for key in keys[:-1]:
-                found = found.get(key, {})
-            return found.get(keys[-1])
+    rows = main_rows(columns)
+    finished = [run for column in columns for run in column.runs if run.finished]
 
-        return value
+    def where_recorded(name: str, caption: str, value: Value, best: Callable | None) -> list[Table]:
+        def has_value(column: Column) -> bool:
+            return any(run.finished and value(run) is not None for run in column.runs)
 
-    def per_round(key: str, unit: float) -> Value:
-        return lambda run: fmean(row[key] for row in run.metrics) / unit
+        shown = list(filter(has_value, columns))
+        return [tabulate(name, caption, shown, rows, value, best)] if shown else []
 
-    def add(name: str, caption: str, value: Value, best: Callable | None) -> None:
-        """For the columns that have such a figure. The first tables and the target's have all."""
-        own = [c for c in columns if any(r.finished and value(r) is not None for r in c.runs)]
-        if own := columns if name.startswith(("final", "target")) else own:
-            absent = "not reached" if name.startswith("target") else "not recorded"
-            tables.append(tabulate(name, caption, own, rows, value, best, absent))
+    kinds = {column.settings["keep_best"] for column in columns}
+    ends = ["the round that validation picked" if kind else "the final round" for kind in kinds]
+    end = f"in {' or '.join(sorted(ends))}"
+    accuracy = f"{scored_on(columns).capitalize()} accuracy"
+    spread = f"Standard deviation over clients {end}"
+    tables = [
+        tabulate("final", f"{accuracy} {end}, %", columns, rows, final("accuracy"), max),
+        tabulate("final-std", spread, columns, rows, final("std"), min),
+    ]
+    if any(column.majority for column in columns):
+        cells = [figure_of(column.majority) if column.majority else "" for column in columns]
+        tables[0].rows.append([MAJORITY, *cells])
 
-    tables, rows = list[Table](), main_rows(columns)
-    ends = {
-        "the round that validation picked" if c.config["keep_best"] else "the final round"
-        for c in columns
-    }
-    end, accuracy = f"in {' or '.join(sorted(ends))}", f"{scored_on(columns).capitalize()} accuracy"
-    add("final", f"{accuracy} {end}, %", final("accuracy"), max)
-    if any(column.floors for column in columns):
-        tables[0].rows.append([FLOOR, *(figure_of(c.floors) if c.floors else "" for c in columns)])
-    add("final-std", f"Standard deviation over clients {end}", final("std"), min)
-    add("balanced", f"Balanced accuracy {end}, %", final("balanced"), max)
-    add("worst10", f"The worst tenth of clients {end}, %", final("worst10"), max)
-    add("new", f"New clients' accuracy {end}, %", final("new", "accuracy"), max)
-    add("new-before", "New clients' accuracy just before they join, %", before_joining, max)
-    also = {name for c in columns for r in c.runs if r.finished for name in r.final.get("also", {})}
-    for i, name in enumerate(sorted(also), 1):
-        add(f"also-{i}", f"{accuracy} of {name} {end}, %", final("also", name, "accuracy"), max)
+    balanced = f"Balanced accuracy {end}, %"
+    if fewer := [run.final["balanced_over"] for run in finished if "balanced_over" in run.final]:
+        balanced += f" (some test sets lack a class, and have as few as {min(fewer)})"
+    tables += where_recorded("balanced", balanced, final("balanced"), max)
+    worst = f"The worst tenth of clients {end}, %"
+    tables += where_recorded("worst10", worst, final("worst10"), max)
+    tables += where_recorded(
+        "new", f"New clients' accuracy {end}, %", final("new", "accuracy"), max
+    )
+    joining = "New clients' accuracy just before they join, %"
+    tables += where_recorded("new-before", joining, before_joining, max)
+    for table in tables:
+        if table.name.startswith("new"):
+            table.note += " " + NEW_CLIENTS
+    names = {name for run in finished for name in run.metrics[-1].get("also", {})}
+    for i, name in enumerate(sorted(names), 1):
+        caption = f"{accuracy} of {name} {end}, %"
+        tables += where_recorded(f"also-{i}", caption, last_score(name), max)
+
     if target is not None:
-        goal = f"to {target:g}% accuracy"
-        add("target-rounds", f"Rounds {goal}", lambda r: to_target(r, target, 0), min)
-        add("target-upload", f"Upload {goal}, MB", lambda r: to_target(r, target, 1), min)
-    add("seconds", "Seconds of a scored round, on whatever ran it", per_round("seconds", 1), None)
-    add("upload", "Upload per round, MB", per_round("bytes", 1e6), None)
+        for key, what in ("rounds", "Rounds"), ("upload", "MB uploaded"):
+            caption = f"{what} to {target:g}% accuracy"
+            value = to_target(key, target)
+            tables.append(
+                tabulate(f"target-{key}", caption, columns, rows, value, min, "not reached")
+            )
+    seconds = "Seconds of a scored round, on whatever ran it"
+    tables += where_recorded("seconds", seconds, per_round("seconds", 1), None)
+    tables += where_recorded("upload", "Upload per round, MB", per_round("bytes", 1e6), None)
     if ablated := [column for column in columns if column.cells.keys() & {*ABLATED}]:
         shown = [row for row in (*ABLATED, "FedMTO") if row in row_names(ablated)]
         caption = f"Ablation: {accuracy.lower()} {end}, %"
         tables.append(tabulate("ablation", caption, ablated, shown, final("accuracy"), max))
-    return tables
+    return [*tables, hyperparameters(columns)]
+
+
+def to_target(key: str, target: float) -> Value:
+    return lambda run: at_target(run, target).get(key)
