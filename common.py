@@ -109,7 +109,7 @@ def few(names: Sequence[str]) -> str:
 
 layer: Any = import_module("fedmto_support") if find_spec("fedmto_support") else None
 CORES: int = layer.CORES if layer else os.cpu_count() or 1
-LAYER_FLAGS = "--layout --columns --labels --pixel-range --pretrained --finetune --finetune-scale"
+LAYER_FLAGS = "--layout --columns --labels --pixel-range --pretrained --finetune --finetune-clip"
 LAYER_FLAGS += " --out --name --save-models --mix-code"
 
 
@@ -377,7 +377,7 @@ def checked(args: argparse.Namespace) -> Settings:
     if args.finetune and (not args.pretrained or was_given(args, "model")):
         fail("--finetune needs --pretrained, whose network takes the place of --model")
     if not args.finetune:
-        note_unused(args, "without --finetune", "finetune_scale")
+        note_unused(args, "without --finetune", "finetune_clip")
     if args.pretrained and not args.finetune:
         refuse_pixel_flags(args)
     return updated(args, workers=workers)

@@ -18,7 +18,7 @@ __all__ += ["read_metrics", "stored_settings"]
 
 # The settings that load_data takes.
 LOADING = ["data_dir", "image_size", "layout", "columns", "labels", "pixel_range", "fold", "pool"]
-LOADING += ["pretrained", "finetune", "finetune_scale", "device", "workers"]
+LOADING += ["pretrained", "finetune", "finetune_clip", "device", "workers"]
 
 
 def add_data_flags(parser: ArgumentParser) -> None:
@@ -40,7 +40,12 @@ def add_flags(parser: ArgumentParser) -> None:
     add_data_flags(parser)
     add = parser.add_argument_group("fine-tuning").add_argument
     add("--finetune", action="store_true", help="train the --pretrained network itself")
-    add("--finetune-scale", type=float, default=0.01, help="its steps, as a share of the head's")
+    add(
+        "--finetune-clip",
+        type=float,
+        default=0.02,
+        help="a gradient's limit, in its weight's norm; 0 is none",
+    )
 
     add = parser.add_argument_group("the run folder").add_argument
     add("--out", help="continued if it holds a run (default: a new one under runs/)")
@@ -63,7 +68,7 @@ def load_data(
     pool: bool,
     pretrained: str | None,
     finetune: bool,
-    finetune_scale: float,
+    finetune_clip: float,
     device: str,
     workers: int,
 ) -> dict[str, Any]:
@@ -99,7 +104,7 @@ def load_data(
     kinds.check_data(dataset, data, dict(image_size=image_size, pretrained=pretrained))
 
     if network and finetune:
-        return encoder.with_backbone(data, network, finetune_scale)
+        return encoder.with_backbone(data, network, finetune_clip)
     if network:
         return encoder.with_features(data, network, pixel_range, data_dir, device, workers)
     return data

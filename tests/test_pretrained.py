@@ -84,19 +84,24 @@ def test_an_unknown_network_is_named(tree):
     assert "--pretrained nothing_such" in refusal("fedavg --pretrained nothing_such", *tree)
 
 
-def test_finetuning_is_sgd_on_the_network_with_its_statistics_fixed(networks, tiny):
+@pytest.mark.parametrize("clip", [0, 0.02])
+def test_finetuning_is_clipped_sgd_on_the_network_with_its_statistics_fixed(clip, networks, tiny):
     flags = "--finetune --image-size 32 --clients 1 --rounds 1 --batch-size 200 --save-models --out run --device cpu"
-    seen = record(f"fedavg {flags} --lr 0.03 --finetune-scale 0.5", *tiny[:2], "--pretrained", networks["test_resnet"])
+    seen = record(
+        f"fedavg {flags} --lr 0.03 --finetune-clip {clip}", *tiny[:2], "--pretrained", networks["test_resnet"]
+    )
     network = timm.create_model(f"local-dir:{networks['test_resnet']}", pretrained=True, num_classes=0).eval()
     mean, std = (torch.tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
     net, [client] = seen.run.net, seen.run.clients
     logits = net.logits(net.initial()[net.head], network(((client.x + 1) / 2 - mean) / std))
     torch.nn.functional.cross_entropy(logits, client.y).backward()
-    torch.optim.SGD(network.parameters(), 0.03 * 0.5).step()
+    for weight in network.parameters() if clip else []:
+        torch.nn.utils.clip_grad_norm_(weight, clip * max(1e-3, float(weight.detach().norm())))
+    torch.optim.SGD(network.parameters(), 0.03).step()
     saved = saved_models("run")["0"]
     ours = {key: saved[f"body.network.{key}"] for key in network.state_dict()}
     torch.testing.assert_close(ours, network.state_dict(), atol=1e-6, rtol=1e-5)
-    assert (seen.scored[0][0] - net.initial())[net.body].abs().max() > 1e-4
+    assert (seen.scored[0][0] - net.initial())[net.body].abs().max() > 1e-5
 
 
 @pytest.mark.parametrize("name, flags", [("test_resnet", ""), ("test_vit", "--finetune --lr 0.005")])

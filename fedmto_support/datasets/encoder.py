@@ -28,15 +28,17 @@ class Encoder(nn.Module):
         self.name = name
         self.network = network
         self.side = side
-        self.gradient_scale = 1.0
+        self.clip = 0.0  # --finetune-clip
+        self._is_clipped = False
         self.mean = nn.Buffer(torch.tensor(network.pretrained_cfg["mean"]).view(-1, 1, 1))
         self.std = nn.Buffer(torch.tensor(network.pretrained_cfg["std"]).view(-1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.network(((x + 1) / 2 - self.mean) / self.std)
-        if features.requires_grad:  # every script's steps are then that much smaller in here
-            features.register_hook(lambda gradient: self.gradient_scale * gradient)
-        return features
+        if self.clip and torch.is_grad_enabled() and not self._is_clipped:
+            self._is_clipped = True  # here, since each thread's copy has parameters of its own
+            for weight in filter(lambda weight: weight.requires_grad, self.parameters()):
+                weight.register_hook(partial(clipped, weight, self.clip))
+        return self.network(((x + 1) / 2 - self.mean) / self.std)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -44,6 +46,15 @@ class Encoder(nn.Module):
         state = self.state_dict()
         names = json.dumps([self.network.pretrained_cfg.get("architecture"), *state]).encode()
         return fingerprint(names, *(tensor.cpu().contiguous().numpy() for tensor in state.values()))
+
+
+def clipped(weight: Tensor, share: float, gradient: Tensor) -> Tensor:
+    """No longer than this share of the weight's own norm.
+
+    In one pretrained network that ratio runs from 0.001 to 100, so no step size suits them all.
+    """
+    limit = share * weight.detach().norm().clamp(min=1e-3)
+    return gradient * (limit / gradient.norm()).clamp(max=1)
 
 
 def load(name: str, side: int | None) -> Encoder:
@@ -76,15 +87,16 @@ def stride_by_slicing(part: nn.Module) -> None:
         part.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :, ::down, ::across])
 
 
-def with_backbone(data: dict[str, Any], encoder: Encoder, scale: float) -> dict[str, Any]:
+def with_backbone(data: dict[str, Any], encoder: Encoder, clip: float) -> dict[str, Any]:
     """For --finetune."""
-    if not 0 < scale <= 1:
-        fail(f"--finetune-scale must be above 0 and at most 1, not {scale:g}")
-    encoder.gradient_scale = scale
+    if not clip >= 0:
+        fail(f"--finetune-clip must be 0 or more, not {clip:g}")
+    encoder.clip = clip
     about = {**data["about"], "pretrained_fingerprint": encoder.fingerprint}
     return data | {"backbone": partial(under_a_head, encoder), "side": encoder.side, "about": about}
 
 
+@torch.no_grad()
 def under_a_head(encoder: Encoder, shape: Sequence[int], classes: int) -> nn.Module:
     with blame(f"--pretrained {encoder.name} does not take --image-size {shape[-1]}"):
         width = encoder(torch.zeros(1, *shape)).shape[1]

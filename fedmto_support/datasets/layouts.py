@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NoReturn
 
-from ..messages import fail, few
+from ..messages import command, fail, few
 from .names import PERSON, SPECIMEN, SPLITS, TRAIN, spelling_key, split_named
 
 File = tuple[str, ...]  # the parts of a path below the root
@@ -115,13 +115,14 @@ def check_classes(levels: list[str], files: list[File]) -> None:
     else:
         return
     example = max(files, key=len)
-    ways = [f"pass --labels {names[0]}={names[0]} if these are the classes"]
-    ways.append("pass --labels '*_positive=ill,*_negative=healthy' or the like to join them")
     if len(example) > len(levels) + 1:
-        ways.insert(0, layouts_for(example, 0))
+        way = layouts_for(example, 0)
+    else:
+        way = "if their names hold the class, pass as in --labels '*_positive=ill,*_negative=well'"
+    confirmed = command(["--labels", f"{names[0]}={names[0]}"])
     fail(
         f"--layout {'/'.join(levels)} gives classes that {sign}, {few(names, 3)}, as in "
-        f"{'/'.join(example)}: {'; or '.join(ways)}"
+        f"{'/'.join(example)}: {way}. If they are the classes, pass {confirmed}"
     )
 
 

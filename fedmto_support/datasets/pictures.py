@@ -67,7 +67,7 @@ def load(
     refuse_copies_in_two_classes(paths, read["x"], labels)
 
     sets = named_sets(splits)
-    draws_test_set = sets["test"] is None and not pool
+    draws_test_set = fold == "none" or (sets["test"] is None and not pool)
     keys: list[Any]
     if draws_test_set and fold != "random":  # neighbours are held out together
         keys = [(natural_key(path), path) for path in map(as_written, paths)]

@@ -70,7 +70,7 @@ def stored_settings(out: str) -> dict[str, Any]:
     if "upgraded_from" in config:  # whose defaults were other ones
         kept = {key: value for key, value in settings.items() if key not in NOT_KEPT}
         if not settings["finetune"]:
-            del kept["finetune_scale"]
+            del kept["finetune_clip"]
     if settings.get("save_models") or os.path.exists(folder / "models.pt"):
         kept["save_models"] = True
     return kept

@@ -60,7 +60,7 @@ def from_format_1(old: Config) -> Config:
 def from_format_2(old: Config) -> Config:
     settings = {key: old[key] for key in old["settings"] if key in old}
     settings.setdefault("fold", "random")
-    settings["finetune_scale"] = 1.0
+    settings["finetune_clip"] = 0.0
     if old.get("algorithm") == "ditto" or "weight_epochs" in settings:
         settings.setdefault("own_lr", settings["lr"])
     if old.get("algorithm") == "fedper":  # a client that had never trained fitted no head

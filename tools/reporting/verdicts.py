@@ -28,23 +28,24 @@ def answer_for(study: Study, site: Site) -> Answer:
     """A site takes the method whose gain is surest, and without one keeps training alone."""
     joint = [method for method in study.methods if method not in (ALONE, CEILING)]
     scores = {method: site.score(method, study.balanced) for method in study.methods}
+    name = f"Site {site.name}" if site.name.isdecimal() else site.name
     size = f"{site.count():,} test samples"
     if not site.trains:
         best = max(joint, key=scores.__getitem__)
-        text = f"{site.name} took no part in training. On its {size}, {best} scores highest"
+        text = f"{name} took no part in training. On its {size}, {best} scores highest"
         return Answer(study.folder, site.name, best, f"{text}, at {scores[best]:.1f}.")
 
     gains = {method: site.gain(method, study.balanced) for method in joint}
     best = max(joint, key=lambda method: gains[method].low)
     take = ALONE
     if gains[best].verdict == "gains":
-        verdict = f"{site.name} gains by joining. Take {best}"
+        verdict = f"{name} gains by joining. Take {best}"
         take = best
     elif all(gain.verdict == "loses" for gain in gains.values()):
-        verdict = f"{site.name} loses by joining. Keep training alone"
+        verdict = f"{name} loses by joining. Keep training alone"
     else:
         best = max(joint, key=scores.__getitem__)
-        verdict = f"{site.name} cannot tell from this many. Training alone will do"
+        verdict = f"{name} cannot tell from this many. Train alone until more is known"
     text = (
         f"{verdict}: on {size}, {best} scores {scores[best]:.1f} against {scores[ALONE]:.1f} "
         f"alone ({gains[best].mean:+.1f}, 95% interval {interval_text(gains[best])})."
