@@ -5,7 +5,7 @@ w is the server's model, w_i is client i's copy of it, and g is a batch's cross-
 The client keeps a model v_i and a mixing weight a_i, and m = a_i * v_i + (1 - a_i) * w_i.
 
     client   a_i = clip(a_i - lr * <v_i - w_i, g(m)>, 0, 1), on a round's first batch only
-             v_i -= lr * a_i * g(m)
+             v_i -= own_lr * a_i * g(m)
              w_i -= lr * g(w_i), all three from the values before the step
     server   w = the average of the w_i, weighted by training samples
     scored   a_i * v_i + (1 - a_i) * w; a client that has never trained first trains a v_i beside w
@@ -33,7 +33,7 @@ def client_update(
     v_i = v.setdefault(client.id, w.clone())
     a_i = a.setdefault(client.id, w.new_tensor(args.alpha))
     sgd = client.sgd(w_i, args.lr)
-    own_sgd = client.sgd(v_i, args.lr)
+    own_sgd = client.sgd(v_i, args.own_lr or args.lr)
     for step, (x, y) in enumerate(client.batches(args.local_epochs)):
         g_m = net.grad(torch.lerp(w_i, v_i, a_i), x, y)  # lerp(w, v, a) = a * v + (1 - a) * w
         grad_a = 0 if step or args.fixed_alpha else (v_i - w_i).dot(g_m)
@@ -49,7 +49,7 @@ def personal(
     if client.id in v:
         return torch.lerp(w, v[client.id], a[client.id])
     v_i = w.clone()
-    own_sgd = client.sgd(v_i, args.lr)
+    own_sgd = client.sgd(v_i, args.own_lr or args.lr)
     for x, y in client.batches(args.local_epochs):
         own_sgd.step(args.alpha * net.grad(torch.lerp(w, v_i, args.alpha), x, y))
     return torch.lerp(w, v_i, args.alpha)
@@ -58,6 +58,7 @@ def personal(
 def main(argv: common.Flags = None) -> common.Outcome:
     parser = common.make_parser(__doc__, sgd=True)
     add = parser.add_argument
+    add("--own-lr", type=common.positive, help="step size of v_i (default: --lr)")
     add("--alpha", type=common.share, default=0.5, help="each client's first mixing weight")
     add("--fixed-alpha", action="store_true", help="do not learn the mixing weight")
     args = parser.parse_args(argv)

@@ -1237,6 +1237,8 @@ class Run:
             parts = partition(data, self.args)
             self._facts = describe(data, parts, self.args)
             self._folder = folder_for(script, self.args, data, parts)
+            if self._folder.path:
+                self.args = updated(self.args, out=str(self._folder.path))
             self._build(data, parts)
 
     def _build(self, data: Data, parts: Parts) -> None:

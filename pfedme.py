@@ -47,7 +47,6 @@ def main(argv: common.Flags = None) -> common.Outcome:
     add("--inner-steps", type=common.count, default=5, help="steps of theta_i on each batch")
     add("--inner-lr", type=common.nonnegative, default=0.01, help="step size of theta_i")
     add("--server-mix", type=common.nonnegative, default=1.0, help="server step, the paper's beta")
-    parser.set_defaults(lr=0.01)
     args = parser.parse_args(argv)
     run = common.Run(__file__, args)
     net = run.net

@@ -197,12 +197,13 @@ def pfedme(world):
 
 def apfl(world):
     w, v, a, args = world.first, {}, {}, world.args
+    own_lr = args.own_lr if args.own_lr and world.on("own step") else args.lr
 
     def newcomer(i):
         v_i, shared = deepcopy(w), w.state_dict()
         for x, y in world.batches(i):
             mixed = {key: args.alpha * own + (1 - args.alpha) * shared[key] for key, own in v_i.named_parameters()}
-            world.descend(v_i, F.cross_entropy(torch.func.functional_call(w, mixed, x), y), args.lr)
+            world.descend(v_i, F.cross_entropy(torch.func.functional_call(w, mixed, x), y), own_lr)
         return blend([(args.alpha, v_i), (1 - args.alpha, w)])
 
     for selected in world.rounds():
@@ -216,7 +217,7 @@ def apfl(world):
                 mixed = {key: a_i * own + (1 - a_i) * shared[key] for key, own in v[i].named_parameters()}
                 loss = F.cross_entropy(torch.func.functional_call(w_i, mixed, x), y)
                 grad_a, *grad_v = torch.autograd.grad(loss, [a_i, *v[i].parameters()])
-                world.step(v[i], grad_v, args.lr * world.on("personal step"))
+                world.step(v[i], grad_v, own_lr * world.on("personal step"))
                 if step == 0 or not world.on("once a round"):
                     a[i] = a[i] - world.lr(args.lr) * grad_a * world.on("alpha step")
                 a[i] = a[i].clamp(0, 1) if world.on("clip") else a[i]

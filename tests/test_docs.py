@@ -22,9 +22,28 @@ def test_the_readme_shows_the_real_diff():
     assert printed and printed in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_the_readme_shows_the_committed_table():
-    table = re.search(r"(^\|.*\n)+", (ROOT / "results/readme/tables.md").read_text("utf-8"), re.MULTILINE)
-    assert table[0] in (ROOT / "README.md").read_text("utf-8")
+def test_the_readme_shows_the_committed_answers():
+    shown = re.findall(r"^> (- Site .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
+    assert shown and set(shown) <= set((ROOT / "results/sites/tables.md").read_text("utf-8").splitlines())
+
+
+def test_the_labs_commands_draw_its_pictures():
+    text = (ROOT / "docs/lab.md").read_text("utf-8")
+    for words in map(str.split, re.findall("^python (.*)", text, re.MULTILINE)):
+        quicker = ["--rounds", "1", "--image-size", "16"] * ("--out" in words)
+        importlib.import_module(words[0].removesuffix(".py").replace("/", ".")).main(words[1:] + quicker)
+    assert all((ROOT / name).exists() for pair in re.findall(r"^diff (\S+) (\S+)", text, re.MULTILINE) for name in pair)
+    names = {}
+    exec(recipe("docs/lab.md", "4. See what the weights learn").replace("--rounds 20", "--rounds 2"), names)
+    assert names["weights"].shape == (50, 10) and names["weights"].max() > 0
+    assert all(Path(name).exists() for name in re.findall(r'[`"]([\w/-]+\.png)', text))
+
+
+def test_a_sweep_gives_a_sensitivity_plot():
+    names = {}
+    exec(re.sub(r'(--rounds |== ")10', r"\g<1>1", recipe("docs/report.md", "A sensitivity plot")), names)
+    assert names["lams"] == [0.001, 0.01, 0.1, 1] and Path("sensitivity.png").exists()
+    assert float(names["rows"][-1]["loss"]) == pytest.approx(scores("runs/lam/1")[-1]["loss"])
 
 
 def test_the_lines_beside_the_equations_are_fedmtos():
@@ -45,6 +64,7 @@ def test_every_script_is_installed_as_a_command():
     assert {
         name.replace("fedmto_tools", "tools").replace(".", "/") for name in project["tool"]["setuptools"]["packages"]
     } >= packages
+    assert project["project"]["dependencies"][:3] == (ROOT / "requirements.txt").read_text().split()
     assert set(project["tool"]["setuptools"]["py-modules"]) >= {"common", *NINE}
 
 

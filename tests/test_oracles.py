@@ -25,7 +25,7 @@ CASES = {
         "clip",
         "weighting",
     ],
-    "apfl --alpha 0.7": ["personal step", "alpha step", "once a round", "new client"],
+    "apfl --alpha 0.7 --own-lr 0.05": ["personal step", "own step", "alpha step", "once a round", "new client"],
     "fedproto --lam 2 --fraction 0.4": ["prototype term", "weighting", "older uploads", "new client"],
     "fedmto --lam 1 --weight-lr 100 --weight-epochs 2 --first-weight 1 --score combined": (
         ["regulariser", "weight step", "lower clip", "upper clip", "initialisation", "weighting"]

@@ -78,10 +78,10 @@ def main(argv: list[str] | None = None) -> None:
     if args.against:
         header.append("in the other checkout's rounds")
     table = [header, ["---"] * len(header)]
-    for name, own in rows.items():
-        cells = [name, spread([row["seconds"] for row in own], 2), ratio(own, rows["fedavg"])]
-        cells += [f"{own[-1]['accuracy']:.1f}", f"{max(row['peak'] for row in own):.2f}"]
-        table.append([*cells, ratio(own, theirs[name])] if args.against else cells)
+    for name, timed in rows.items():
+        cells = [name, spread([row["seconds"] for row in timed], 2), ratio(timed, rows["fedavg"])]
+        cells += [f"{timed[-1]['accuracy']:.1f}", f"{max(row['peak'] for row in timed):.2f}"]
+        table.append([*cells, ratio(timed, theirs[name])] if args.against else cells)
     print("\n".join(f"| {' | '.join(cells)} |" for cells in table))
     plain, ours = (rows.get(name, rows["fedavg"])[-1]["accuracy"] for name in ("plain", "fedavg"))
     if abs(plain - ours) > ACCURACY_GAP:

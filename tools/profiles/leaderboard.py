@@ -12,7 +12,7 @@ protocol's size, since PFLlib has no other.
 
 from ._paper import rows
 
-own = {
+flags_of = {
     "FedRep": "--head-epochs 1",
     "Per-FedAvg": "--inner-lr 0.005 --adapt-steps 1",
     "FedMTO": "--own-lr 0.005",
@@ -22,5 +22,5 @@ listed = [row for row in rows if row["name"] not in ("Local", "FedAvg+FT")]
 listed.append(dict(name="Ditto", script="extras/ditto.py", cost=2))
 
 FLAGS = "--dataset fashion-mnist --model cnn --batch-size 10 --lr 0.005 --rounds 80"
-ROWS = [row | {"flags": own.get(row["name"], "")} for row in listed]
+ROWS = [row | {"flags": flags_of.get(row["name"], "")} for row in listed]
 SETTINGS = [dict(name="0.1", partition="fashion-mnist-pfllib.npz", seconds=22, named=False)]

@@ -1,4 +1,4 @@
-"""The README's table: CIFAR-10 at beta 0.1 and 0.5, with three seeds.
+"""The main comparison: CIFAR-10 at beta 0.1 and 0.5, with three seeds.
 
 winners.json holds what its search found on CIFAR-10 (JPEG copy). Every row has eight trials.
 A row that it lacks, or whose values have changed, is searched first.
@@ -21,7 +21,7 @@ searched: dict[str, Entry] = {
         "--inner-lr": [0.01, 0.005, 0.02],
         "--lam": [15, 5, 20, 30],
     },
-    "APFL": steps | {"--alpha": [0.5, 0.1, 0.25, 0.75, 0.9], "--fixed-alpha": [False, True]},
+    "APFL": steps | own_step | {"--alpha": [0.5, 0.25, 0.75]},
     "FedProto": wider | {"--lam": [1, 0.1, 0.3, 3, 10]},
     "FedMTO": steps | own_step | {"--lam": [0.01, 0.001], "--weight-lr": [10, 30]},
     "FedALA": steps | {"--weight-lr": [1, 0.1, 0.3, 3, 10, 30]},
