@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 
@@ -37,7 +37,8 @@ def blame(culprit: object, advice: str = "") -> Iterator[None]:
 
 def say(text: str, end: str = "\n") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
+    with suppress(BrokenPipeError):  # the reader has left, as `head` does
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
 
 def note(text: str) -> None:

@@ -46,14 +46,14 @@ def gain(differences: np.ndarray, strata: np.ndarray, groups: np.ndarray) -> Gai
         inside = strata == stratum
         made_up.append(weights[inside].sum() / len(np.unique(group[inside])) / np.sqrt(2))
     gains = np.concatenate([group_gains, made_up, np.negative(made_up)])
-    sizes = np.concatenate([group_weights, made_up, made_up])
+    sizes = np.concatenate([group_weights, np.zeros(2 * len(made_up))])
 
     rng = np.random.default_rng(0)
     estimates = []
     for _ in range(10):  # in pieces, since a site may have many groups
         halves = rng.integers(2, size=(DRAWS // 10, len(gains)), dtype=np.uint8)
         estimates.append((halves @ gains) / np.maximum(halves @ sizes, 1e-12))
-    low, high = np.quantile(np.round(np.concatenate(estimates), 9), [0.025, 0.975])
+    low, high = np.quantile(np.concatenate(estimates).round(9).clip(-1, 1), [0.025, 0.975])
     return Gain(100 * group_gains.sum(), 100 * low, 100 * high)
 
 

@@ -21,7 +21,7 @@ class Answer(NamedTuple):
 
 
 def interval_text(gain: Gain) -> str:
-    return f"{gain.low:+.1f} to {gain.high:+.1f}"
+    return f"{gain.low:+z.1f} to {gain.high:+z.1f}"
 
 
 def answer_for(study: Study, site: Site) -> Answer:
@@ -48,7 +48,7 @@ def answer_for(study: Study, site: Site) -> Answer:
         verdict = f"{name} cannot tell from this many. Train alone until more is known"
     text = (
         f"{verdict}: on {size}, {best} scores {scores[best]:.1f} against {scores[ALONE]:.1f} "
-        f"alone ({gains[best].mean:+.1f}, 95% interval {interval_text(gains[best])})."
+        f"alone ({gains[best].mean:+z.1f}, 95% interval {interval_text(gains[best])})."
     )
     return Answer(study.folder, site.name, take, text)
 
@@ -79,7 +79,7 @@ def score_table(study: Study, name: str, balanced: bool) -> Table:
         if method == ALONE or ALONE not in study.methods or not site.trains:
             return score
         gain = site.gain(method, balanced)
-        return f"{score} ({gain.mean:+.1f}, {interval_text(gain)}: {gain.verdict})"
+        return f"{score} ({gain.mean:+z.1f}, {interval_text(gain)}: {gain.verdict})"
 
     header = ["site", "test samples", "majority class", *study.methods, "classes that it lacks"]
     rows = [header]
