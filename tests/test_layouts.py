@@ -97,7 +97,7 @@ def test_each_site_keeps_its_test_set_and_the_header_says_what_was_read(capsys):
     out = capsys.readouterr().out
     for line in "classes  Cat (12), Dog (12)", "clients  Köln (12), Oslo (12)", "from 0 to 23 of 0-255", "own test":
         assert line in out
-    assert json.loads(Path("run/config.json").read_text())["client_names"] == ["Köln", "Oslo"]
+    assert json.loads(Path("run/config.json").read_text())["data"]["client_names"] == ["Köln", "Oslo"]
 
 
 @pytest.mark.parametrize(

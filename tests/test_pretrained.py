@@ -133,8 +133,9 @@ def test_a_relative_folder_of_weights_predicts_from_anywhere(tree, monkeypatch, 
     save_for_hf(timm.create_model("test_resnet"), "network", safe_serialization=True)
     launch("fedavg --pretrained network --image-size 32 --save-models --out run", *tree)
     monkeypatch.chdir("tree")
-    predict.main(["../run", "--client", "0", "0/0.png"])
-    assert capsys.readouterr().out.splitlines()[-1].startswith("0/0.png\t")
+    picture = next(Path().glob("*/*.png"))
+    predict.main(["../run", "--client", "0", str(picture)])
+    assert capsys.readouterr().out.splitlines()[-1].startswith(f"{picture}\t")
 
 
 def test_frozen_runs_are_known_by_their_pictures_and_their_size(networks, tree, no_figures):

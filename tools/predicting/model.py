@@ -64,8 +64,10 @@ class Predictor(nn.Module):
         black, white = torch.where(is_bytes, self.of_bytes, self.of_others)
         x = (255 * (x.type_as(self.of_bytes) - black) / (white - black)).clamp(0, 255)
 
+        stays_whole = self.from_files | (is_bytes & (white - black == 255))
+
         def rounded(x: Tensor) -> Tensor:  # Pillow keeps bytes after each step
-            return torch.where(is_bytes | self.from_files, (x + 0.5).floor(), x)
+            return torch.where(stays_whole, (x + 0.5).floor(), x)
 
         x = rounded(x)
         if self.grey:

@@ -32,7 +32,8 @@ class Column:
     cells: dict[str, Cell]  # by row
     planned_rows: list[str] = field(default_factory=list)  # empty without a plan
     planned_repeats: set[Repeat] = field(default_factory=set)
-    position: int | None = None  # in its experiment, whose order its planned rows have too
+    position: int | None = None  # in its experiment
+    row_order: list[str] = field(default_factory=list)  # that experiment's
     paper: str = ""  # the paper's data set that its plan says it stands for
 
     @cached_property
@@ -139,7 +140,9 @@ def follow_plan(column: Column, plan: Plan, present: set[str]) -> None:
     else:
         fold = column.runs[0].repeat[1]
         column.planned_repeats |= {(seed, fold) for seed in plan["seeds"]}
-    column.position = plan.get("position")
+    if "position" in plan:
+        column.position = plan["position"]
+        column.row_order = plan["rows"]
     if not column.settings["validate"]:
         column.paper = plan.get("paper", "") or column.paper
 
@@ -195,11 +198,11 @@ def column_order(column: Column) -> tuple[Any, ...]:
 
 def row_names(columns: list[Column]) -> list[str]:
     """In their experiment's order, and else the known methods first."""
-    ordered = [column for column in columns if column.position is not None]
-    planned = [row for column in ordered for row in column.planned_rows]
     names = {name for column in columns for name in [*column.cells, *column.planned_rows]}
-    known = [name for name in KNOWN if name in names]
-    return list(dict.fromkeys([*planned, *known, *sorted(names, key=numeric_order)]))
+    fullest_first = sorted(columns, key=lambda column: -len(column.row_order))
+    planned = [row for column in fullest_first for row in column.row_order]
+    order = dict.fromkeys([*planned, *KNOWN, *sorted(names, key=numeric_order)])
+    return [name for name in order if name in names]
 
 
 def scored_on(columns: list[Column]) -> str:
