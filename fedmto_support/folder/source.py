@@ -4,6 +4,7 @@ import ast
 import os
 import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +16,26 @@ from ..digests import fingerprint
 
 def describe(script: Path, common: Path) -> dict[str, Any]:
     """Comments and docstrings do not count, and a script that is no file has no code."""
-    trees = [outline(tree) for tree in syntax_trees(script, common)]
+    outlines = ", ".join(map(outline_of, sources(script, common)))
     versions = {
         "python": sys.version.split()[0],
         "torch": str(torch.__version__),
         "numpy": np.__version__,
     }
-    return {"source_fingerprint": fingerprint(ascii(trees).encode()), "versions": versions}
+    return {"source_fingerprint": fingerprint(f"[{outlines}]".encode()), "versions": versions}
 
 
-def syntax_trees(script: Path, common: Path) -> Iterator[ast.Module]:
-    """Of common.py, the script, and all that it imports from beside either or from PYTHONPATH."""
-    yield ast.parse(common.read_bytes())
+def sources(script: Path, common: Path) -> Iterator[bytes]:
+    """common.py, the script, and all that it imports from beside either or from PYTHONPATH."""
+    yield common.read_bytes()
     roots = [script.resolve().parent, common.parent]
     roots += [Path(root) for root in os.environ.get("PYTHONPATH", "").split(os.pathsep) if root]
     roots = [root for root in roots if root.name not in ("site-packages", "dist-packages")]
     files = [script.resolve()] if script.is_file() else []
     for file in files:  # which grows as imports are found
-        tree = ast.parse(file.read_bytes())
-        yield tree
-        for imported in imported_files(tree, file, roots):
+        source = file.read_bytes()
+        yield source
+        for imported in imported_files(ast.parse(source), file, roots):
             if imported not in files and imported != common.resolve():
                 files.append(imported)
 
@@ -59,6 +60,11 @@ def files_of(module: str, roots: list[Path]) -> Iterator[Path]:
         paths = [root.joinpath(*parts[:depth]) for root in roots]
         files = [file for path in paths for file in (path / "__init__.py", Path(f"{path}.py"))]
         yield from [file.resolve() for file in files if file.is_file()][:1]
+
+
+@cache  # common.py's takes as long as a short run, of which a sweep has many
+def outline_of(source: bytes) -> str:
+    return ascii(outline(ast.parse(source)))
 
 
 def outline(node: Any) -> Any:

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from functools import cache
 from pathlib import Path
 
 import common
@@ -32,7 +31,6 @@ class Checker:
         self._loaded: set[str] = set()
         self._latest: dict[str, common.Data] = {}  # one, since each may take gigabytes
         self._planned: dict[str, RunFolder] = {}
-        self._code = cache(lambda script: source.describe(Path(script), Path(common.__file__)))
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 10**9}"
         self._aside = out / ".replaced" / stamp
 
@@ -71,7 +69,7 @@ class Checker:
     def is_outdated(self, job: Job, result: Result) -> bool:
         if self.keep_finished and (result.finished or result.diverged):
             return False
-        now = result.config | {"code": self._code(job.script)}
+        now = result.config | {"code": source.describe(Path(job.script), Path(common.__file__))}
         is_mixed = result.config["code"].get("source_changed", False)
         return is_mixed or bool(identity.differences(result.config, now, "code"))
 
