@@ -210,6 +210,22 @@ def test_a_run_of_changed_code_is_redone_and_the_old_one_kept_aside(study, capsy
     assert f"{old.final['accuracy']:.2f}" == first and len(table("final", "runs/study")) == 5
 
 
+def test_each_seed_that_ends_gives_a_whole_table(study, monkeypatch):
+    tables = []
+    write = report.write
+
+    def spy(*args, **kwargs):
+        answers = write(*args, **kwargs)
+        tables.append(dict(table("final", "runs/study"))["Mine"])
+        return answers
+
+    monkeypatch.setattr(report, "write", spy)
+    study(FLAGS + 'ROWS = [dict(name="Mine", script="mine.py")]', "--seeds", "0 1 2")
+    finals = [run.final["accuracy"] for run in read_runs(Path("runs/study"))]
+    later = [f"{np.mean(finals[:n]):.2f} ± {np.std(finals[:n], ddof=1):.2f}" for n in (2, 3)]
+    assert tables == [f"{finals[0]:.2f}", *later]
+
+
 def test_more_rounds_continue_and_fewer_are_refused(study):
     study(FLAGS + ROWS)
     study(FLAGS + ROWS, "--rounds", "2")

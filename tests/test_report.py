@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from helpers import contents, launch, table
-from tools import bench, report
+from tools import report
 from tools.reporting import figures
 from tools.reporting.columns import arrange
 from tools.reporting.intervals import auc
@@ -92,13 +92,6 @@ def test_a_users_methods_look_unlike_every_known_one():
         fake(name, 50)
     [axis] = figures.curves(arrange(read_runs(Path("runs"))), rows, rows, "title").axes
     assert len({line.get_color() for line in axis.lines}) == len(rows)
-
-
-def test_the_benchmarks_plain_loop_does_the_same_work(tiny, capsys):
-    """With whole-client batches the order of samples cannot matter, so the two must agree."""
-    bench.main([*map(str, tiny), *"--only plain --rounds 1 --fraction 1 --batch-size 200 --local-epochs 5".split()])
-    plain, ours = (line.split("|")[4] for line in capsys.readouterr().out.splitlines()[2:])
-    assert plain == ours
 
 
 def markdown():

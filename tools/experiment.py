@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,7 @@ if not __package__:  # run as a file, which starts again as a module of its chec
 
 import common
 from fedmto_support import storage
-from fedmto_support.messages import command, fail, few, note, say
+from fedmto_support.messages import InputError, command, fail, few, note, say
 
 from . import Parser, report
 from .experiments import spec
@@ -153,10 +154,14 @@ def conduct(args: Namespace, flags: list[str]) -> None:
         runner.list(jobs)
         return
 
+    def report_so_far(seeds_left: set[int]) -> None:
+        with suppress(InputError):  # the runs go on, and the last report names the fault
+            report.write(out, out, args.target, without_seeds=seeds_left)
+
     todo = checker.todo(jobs)
     checker.release_data()
     storage.write(plans)
-    runner.run(f"{experiment.name}, into {out}", todo, len(jobs))
+    runner.run(f"{experiment.name}, into {out}", todo, len(jobs), report_so_far)
     runner.show_notes(jobs)
     if others := sorted(map(str, set(run_folders(out)) - {job.folder for job in jobs})):
         note(f"the report also covers runs that are not in this experiment: {few(others, 3)}")

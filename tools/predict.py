@@ -1,16 +1,23 @@
 """Print the class of each picture, by one client's model from a run with --save-models."""
 
+import copy
 import os
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 if not __package__:  # run as a file, which starts again as a module of its checkout
     sys.path[0] = str(Path(__file__).resolve().parents[1])
     sys.exit(import_module("tools.predict").main())
 
+import torch
+
 import common
+from fedmto_support.datasets import encoder
 from fedmto_support.datasets.kinds import ARRAYS, check_flags
 from fedmto_support.folder.records import read_config
 from fedmto_support.messages import as_text, fail
@@ -18,6 +25,24 @@ from fedmto_support.messages import as_text, fail
 from . import Parser
 from .experiments.scripts import dry_run
 from .predicting import inputs, model
+
+
+def answers(
+    predictor: model.Predictor, samples: list[inputs.Sample]
+) -> Iterator[tuple[int, list[float]]]:
+    """Each one's class and probabilities. Every core reads and answers a batch at a time."""
+    network: Any = copy.deepcopy(predictor)  # since an export needs contiguous weights
+    network.to(memory_format=torch.channels_last)
+
+    def answer(batch: list[inputs.Sample]) -> list[tuple[int, list[float]]]:
+        guesses, probabilities = network.answer(torch.cat([read() for _, read in batch]))
+        return list(zip(guesses.tolist(), probabilities.tolist(), strict=True))
+
+    size = encoder.batch_size(predictor.pixels)
+    batches = [samples[start : start + size] for start in range(0, len(samples), size)]
+    with ThreadPoolExecutor(min(8, common.CORES), "", torch.set_num_threads, (1,)) as pool:
+        for answered in pool.map(answer, batches):
+            yield from answered
 
 
 @common.one_line_errors()
@@ -51,12 +76,14 @@ def main(argv: list[str] | None = None) -> None:
     if args.probabilities:
         lines.append(["image", "predicted", *(f"p_{name}" for name in classes)])
     with redirect_stdout(sys.stderr):  # notes stay out of the table
+        samples = []
         for path in args.pictures:
-            for name, x in inputs.samples(path, predictor, config, scales):
-                [guess], [probabilities] = predictor.answer(x)
-                lines.append([name, classes[guess]])
-                if args.probabilities:
-                    lines[-1] += [f"{value:.7g}" for value in probabilities.tolist()]
+            samples += inputs.samples(path, predictor, config, scales)
+        answered = answers(predictor, samples)
+        for (name, _), (guess, probabilities) in zip(samples, answered, strict=True):
+            lines.append([name, classes[guess]])
+            if args.probabilities:
+                lines[-1] += [f"{value:.7g}" for value in probabilities]
         if args.export:
             model.export(predictor, config, classes, args.export)
             common.say(f"wrote {args.export}")

@@ -6,6 +6,7 @@ import re
 import sys
 import tarfile
 import tempfile
+from collections.abc import Container
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -63,9 +64,15 @@ def replace(folder: Path, files: dict[str, bytes]) -> None:
                 (folder / name).unlink(missing_ok=True)
 
 
-def write(runs: Path, folder: Path, target: float | None) -> list[verdicts.Answer]:
+def write(
+    runs: Path, folder: Path, target: float | None, without_seeds: Container[int] = ()
+) -> list[verdicts.Answer]:
     """It gives each site's answer, where the data names its clients."""
-    columns = arrange(read_runs(runs))
+    columns = arrange(read_runs(runs, without_seeds))
+    for column in columns:
+        column.planned_repeats = {
+            (seed, fold) for seed, fold in column.planned_repeats if seed not in without_seeds
+        }
     studies = list(filter(None, map(sites.study_of, columns)))
     sections = ["# Results\n"]
     answers = []

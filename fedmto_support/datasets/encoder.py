@@ -103,6 +103,11 @@ def under_a_head(encoder: Encoder, shape: Sequence[int], classes: int) -> nn.Mod
     return nn.Sequential(OrderedDict(body=encoder, head=nn.Linear(width, classes)))
 
 
+def batch_size(pixels: int) -> int:
+    """How many pictures of this size to take at a time."""
+    return max(1, min(32, 2**19 // pixels))
+
+
 def with_features(
     data: dict[str, Any],
     encoder: Encoder,
@@ -115,7 +120,7 @@ def with_features(
     files = data["origin"] if data["about"].get("from_files") else None
     ranges = ranges_for(pixel_range)
     side = encoder.side
-    piece = max(1, 2**19 // side**2)  # pictures at a time
+    piece = batch_size(side**2)
 
     def read(start: int) -> np.ndarray:
         if files is None:
@@ -134,7 +139,7 @@ def with_features(
 
     def compute() -> dict[str, np.ndarray]:
         """On a CPU each thread reads and encodes. Another device is driven by this thread alone."""
-        encoder.to(device)
+        encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         on_cpu = device.startswith("cpu")
         threads = min(8, workers if on_cpu else CORES)
         starts = range(0, len(data["x"]), piece)

@@ -1,1 +1,1 @@
-"""What tools/bench.py times beside the scripts."""
+"""What tools/bench.py is made of, and the baselines that it times beside our commands."""

@@ -4,7 +4,7 @@ import os
 import queue
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from typing import IO
@@ -16,6 +16,7 @@ from common import CORES, say
 from .jobs import Job, python_path
 
 PER_GPU = 4  # a small step is bound by the host, so one job leaves a GPU idle
+Interim = Callable[[set[int]], None] | None
 
 
 def gpus_for(device: str) -> list[str]:
@@ -88,8 +89,8 @@ class Runner:
     def list(self, jobs: Sequence[Job]) -> None:
         say("\n".join(job.line for job in in_order(jobs)))
 
-    def run(self, title: str, jobs: Sequence[Job], total: int) -> None:
-        """One failure does not stop the others."""
+    def run(self, title: str, jobs: Sequence[Job], total: int, interim: Interim = None) -> None:
+        """One failure does not stop the others. `interim` gets the seeds left, as each one ends."""
         width = self.width or width_for(jobs)
         minutes = sum(job.seconds * job.args.rounds for job in jobs) / 60 / width
         wait = f"{minutes / 60:.0f} hours" if minutes > 120 else f"{max(1, minutes):.0f} min"
@@ -107,6 +108,10 @@ class Runner:
                 outcome = f"FAILED with {future.result()}" if future.result() else "finished"
                 say(f"{done} done, {len(jobs) - done} left  {futures[future].folder}  {outcome}")
                 self.show_notes([futures[future]])
+                seed = futures.pop(future).args.seed
+                seeds_left = {job.args.seed for job in futures.values()}
+                if interim and seeds_left and seed not in seeds_left:
+                    interim(seeds_left)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             stop.set()

@@ -1,6 +1,7 @@
 """Files and folders to a network's inputs, prepared as its run prepared its own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedmto_support.messages import blame, fail
 
 from .model import Predictor, Scales
 
-Samples = Iterator[tuple[str, Tensor]]  # each one's name, and its input [1, C, H, W]
+Sample = tuple[str, Callable[[], Tensor]]  # its name, and what reads its input [1, C, H, W]
 
 
 def scales_of(config: Config, given: Range | None) -> Scales:
@@ -38,7 +39,9 @@ def from_picture(path: Path, predictor: Predictor, ranges: list[Range] | None) -
     return to_input(values.reshape(1, *size, -1), predictor.side)
 
 
-def from_arrays(path: Path, predictor: Predictor, config: Config, scale: Range | None) -> Samples:
+def from_arrays(
+    path: Path, predictor: Predictor, config: Config, scale: Range | None
+) -> list[Sample]:
     with blame(path, "Expected numpy.savez(file, x=images)"), np.load(path) as file:
         x = arrays.as_images(file["images" if "images" in file else "x"], str(path))
     expected = config["data"]["stored_shape"]
@@ -50,18 +53,17 @@ def from_arrays(path: Path, predictor: Predictor, config: Config, scale: Range |
         if scale == BYTES and x.dtype.kind == "f" and 0 < x.max() <= 1:
             fail(f"{path} ends at {x.max():g}, and the run's pixels at 255: pass --pixel-range 0 1")
         x = pixels.standardise(x, scale)
-    return ((f"{path}:{i}", to_input(x[i : i + 1], predictor.side)) for i in range(len(x)))
+    return [(f"{path}:{i}", partial(to_input, x[i : i + 1], predictor.side)) for i in range(len(x))]
 
 
-def samples(path: Path, predictor: Predictor, config: Config, scales: Scales) -> Samples:
+def samples(path: Path, predictor: Predictor, config: Config, scales: Scales) -> list[Sample]:
     if path.suffix.lower() == ".npz":
-        yield from from_arrays(path, predictor, config, scales.of_arrays)
-        return
+        return from_arrays(path, predictor, config, scales.of_arrays)
     paths = [path]
     if path.is_dir():
         pictures, _ = files.pictures_in(files.list_files(path))
         paths = [path.joinpath(*file) for file in pictures]
         if not paths:
             fail(f"{path} holds no images")
-    for each in paths:
-        yield str(each), from_picture(each, predictor, scales.of_pictures)
+    read = partial(from_picture, predictor=predictor, ranges=scales.of_pictures)
+    return [(str(each), partial(read, each)) for each in paths]

@@ -1,6 +1,7 @@
 """One client's saved model as a module that goes from pixels to answers."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class Predictor(nn.Module):
         self.stored: Size | None = None if self.takes_features or not stored else tuple(stored[:2])
         if frozen and self.from_files:  # which the run read at the network's size
             self.stored = frozen.side, frozen.side
+        self.pixels = frozen.side**2 if frozen else math.prod(data["shape"][1:])  # of an input
 
         of_bytes, of_others = scales.of_pictures or [BYTES, scales.of_arrays or BYTES]
         self.of_bytes = nn.Buffer(torch.tensor(of_bytes, dtype=torch.float32))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -112,7 +113,7 @@ def leave_out(error: InputError) -> None:
     print(f"left out: {str(error).removeprefix('error: ')}", file=sys.stderr)
 
 
-def read_runs(folder: Path) -> list[Result]:
+def read_runs(folder: Path, without_seeds: Container[int] = ()) -> list[Result]:
     """Those that have a test or validation set."""
     runs = []
     for path in run_folders(folder):
@@ -121,7 +122,7 @@ def read_runs(folder: Path) -> list[Result]:
         except InputError as error:
             leave_out(error)
             continue
-        if run.settings["fold"] != "none":
+        if run.settings["fold"] != "none" and run.settings["seed"] not in without_seeds:
             runs.append(run)
     if not runs:
         fail(f"{folder} holds no runs with scores")
