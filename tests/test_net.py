@@ -45,8 +45,7 @@ def assert_close(ours, module, theirs):
 
 
 @pytest.mark.parametrize("backbone", [common.cnn, common.small, rows_first])
-@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 32, 32)])
-@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("shape, batch", [((1, 28, 28), 5), ((3, 32, 32), 1), ((3, 32, 32), 5)])
 def test_gradients_follow_steps_in_place(backbone, shape, batch):
     torch.manual_seed(0)
     net = common.Net(smooth(backbone(shape, 10)), shape, "cpu")

@@ -1,5 +1,7 @@
 """The scripts against the float64 oracles, with flags that make every term large."""
 
+from itertools import accumulate
+
 import pytest
 import torch
 from torch import nn
@@ -77,13 +79,17 @@ def test_script_matches_oracle(command, tiny, smooth):
     oracle = getattr(extra_oracles if "extras." in command else oracles, command.split()[0].removeprefix("extras."))
 
     def history(rounds):
-        return torch.cat([flat([list(scored), state], seen.run.net) for scored, state in rounds])
+        return (flat([list(scored), state], seen.run.net) for scored, state in rounds)
 
-    expected = history(oracle(oracles.World(seen)))
-    gap = (history(zip(seen.scored, seen.states, strict=True)) - expected).norm()
-    assert gap < 1e-4 * expected.norm()
+    def gaps_so_far(rounds):
+        """Round by round, so that a term which shows early spares the oracle its later rounds."""
+        return accumulate(((a - b).norm() for a, b in zip(history(rounds), expected, strict=True)), torch.hypot)
+
+    expected = list(history(oracle(oracles.World(seen))))
+    *_, gap = gaps_so_far(zip(seen.scored, seen.states, strict=True))
+    assert gap < 1e-4 * torch.cat(expected).norm()
     for term in CASES[command]:
-        assert gap < 0.01 * (history(oracle(oracles.World(seen, off=term))) - expected).norm(), term
+        assert any(gap < 0.01 * without for without in gaps_so_far(oracle(oracles.World(seen, off=term)))), term
 
 
 def test_some_combination_weights_are_clipped_and_some_are_not(tiny):

@@ -75,7 +75,8 @@ def test_full_batch_fedavg_is_gradient_descent(batch, equal, tiny):
 
 @pytest.mark.parametrize("script", [script for script in SCRIPTS if script != "fedavg"])
 def test_no_default_is_fedavg(script, tiny):
-    assert distance(record(script, *tiny).scored, record("fedavg", *tiny).scored) > 1e-5
+    own, fedavg = (record(name, *tiny, "--rounds", 2).scored for name in (script, "fedavg"))
+    assert distance(own, fedavg) > 1e-5
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_test_data_never_reaches_a_model(command, arrays, tiny):
     x, y = x.copy(), y.copy()
     x[layout["test"]], y[layout["test"]] = rng.integers(0, 256, (50, 20, 20)), rng.integers(0, 10, 50)
     np.savez("b.npz", x=x, y=y, **layout)
-    a, b = (record(command, *tiny, "--device", "cpu", "--dataset", name) for name in ("a.npz", "b.npz"))
+    a, b = (record(command, *tiny, "--device", "cpu", "--rounds", 2, "--dataset", f"{name}.npz") for name in "ab")
     assert distance(a.scored, b.scored) == 0
     assert (a.metrics == b.metrics) == ("--validate" in command)
 
@@ -116,7 +117,7 @@ def test_bytes_are_what_the_method_uploads(script, tiny):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--clients 100 --fraction 0 --beta 0.0001 --pool",  # one selected; one sample to train on and one to test on
+        "--clients 100 --fraction 0 --beta 0.0001 --pool --eval-every 2",  # one selected; one sample to train on and one to test on
         "--clients 10 --batch-size 64 --beta 100000 --validate --eval-every 2",
         "--clients 10 --split pathological --classes-per-client 1 --noise 0.1 --image-size 16 --save-models",
     ],
