@@ -117,7 +117,8 @@ def test_bytes_are_what_the_method_uploads(script, tiny):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--clients 100 --fraction 0 --beta 0.0001 --pool --eval-every 2",  # one selected; one sample to train on and one to test on
+        # One is selected, and each has one sample to train on and one to test on.
+        "--clients 100 --fraction 0 --beta 0.0001 --pool --eval-every 2",
         "--clients 10 --batch-size 64 --beta 100000 --validate --eval-every 2",
         "--clients 10 --split pathological --classes-per-client 1 --noise 0.1 --image-size 16 --save-models",
     ],
