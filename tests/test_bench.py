@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tools import bench
-from tools.benchmark import jobs, rounds
+from tools.benchmark import jobs
 from tools.benchmark.timing import Turn
 
 
@@ -28,13 +28,12 @@ def in_process(monkeypatch):
 
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(jobs, "timed", timed)
-    monkeypatch.setattr(rounds, "timed", timed)
 
 
-def test_the_plain_loop_does_the_same_work(tiny, in_process, capsys):
+def test_the_plain_loop_does_the_same_work(tiny, capsys):
     """With whole-client batches the order of samples cannot matter, so the two must agree."""
     bench.main([*map(str, tiny), *"--only plain --rounds 1 --fraction 1 --batch-size 200 --local-epochs 5".split()])
-    plain, ours = (line.split("|")[4] for line in capsys.readouterr().out.splitlines()[-2:])
+    plain, ours = (line.split("|")[4] for line in capsys.readouterr().out.splitlines()[2:])
     assert plain == ours
 
 

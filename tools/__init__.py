@@ -9,6 +9,8 @@ from typing import NoReturn
 
 from fedmto_support.messages import fail
 
+ROOT = Path(__file__).resolve().parents[1]  # where the scripts lie
+
 
 class Parser(argparse.ArgumentParser):
     """A tool's flags. Unlike common.Parser it needs no torch, which takes seconds to import."""

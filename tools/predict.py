@@ -31,7 +31,7 @@ def answers(
     predictor: model.Predictor, samples: list[inputs.Sample]
 ) -> Iterator[tuple[int, list[float]]]:
     """Each one's class and probabilities. Every core reads and answers a batch at a time."""
-    network: Any = copy.deepcopy(predictor)  # since an export needs contiguous weights
+    network: Any = copy.deepcopy(predictor)  # so that an export keeps its layout
     network.to(memory_format=torch.channels_last)
 
     def answer(batch: list[inputs.Sample]) -> list[tuple[int, list[float]]]:

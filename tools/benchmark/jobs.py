@@ -5,7 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from .timing import ROOT, Turn, peak, print_table, ratio, seconds, timed
+from .. import ROOT
+from .timing import Turn, peak, print_table, ratio, seconds, timed
 
 FOLDER = "--dataset ../scans --layout client/class"
 FROZEN = f"{FOLDER} --pretrained resnet18.a1_in1k --image-size 64"

@@ -5,7 +5,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from .timing import ROOT, Turn, peak, print_table, ratio, seconds, timed
+from .. import ROOT
+from .timing import Turn, peak, print_table, ratio, seconds, timed
 
 CONTENDERS = "plain fedavg fedprox fedper fedrep fedproto fedmto apfl perfedavg pfedme".split()
 SCRIPTS = {name: f"{name}.py" for name in CONTENDERS} | {"plain": "tools/benchmark/plain.py"}

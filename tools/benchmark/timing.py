@@ -9,8 +9,6 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 class Turn(NamedTuple):
     seconds: float

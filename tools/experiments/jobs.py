@@ -15,7 +15,8 @@ from fedmto_support import storage
 from fedmto_support.datasets.arrays import to_arrays
 from fedmto_support.messages import blame, fail
 
-from .scripts import ROOT, dry_run
+from .. import ROOT
+from .scripts import dry_run
 from .spec import Choice, Experiment, Row, Setting
 
 

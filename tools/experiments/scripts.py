@@ -11,8 +11,6 @@ from pathlib import Path
 import common
 from fedmto_support.messages import blame
 
-ROOT = Path(__file__).resolve().parents[2]
-
 
 @contextmanager
 def started_as(words: list[str]) -> Iterator[None]:

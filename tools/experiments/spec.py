@@ -10,7 +10,8 @@ from typing import Any
 from common import split_flags
 from fedmto_support.messages import blame, fail
 
-from .scripts import ROOT, started_as
+from .. import ROOT
+from .scripts import started_as
 
 Choice = dict[str, Any]  # a value for each searched flag
 PROFILES = Path(__file__).resolve().parent.parent / "profiles"
