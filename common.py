@@ -269,7 +269,7 @@ def make_parser(description: str | None, sgd: bool = False) -> Parser:
     add = parser.add_argument_group("the machine").add_argument
     device = "cuda" if torch.cuda.is_available() else "cpu"
     add("--device", default=device, help="cpu, cuda, cuda:N or mps; cuda if there is one")
-    add("--workers", type=count, help="clients at once (default: the usable cores, 1 on a GPU)")
+    add("--workers", type=count, help="clients at once (default: the cores; 8 or 1 on a GPU)")
     add("--dry-run", action="store_true", help="print the settings as JSON, and stop")
 
     add_layer_flags(parser)
@@ -423,7 +423,18 @@ def settled(args: Settings, data: Data) -> Settings:
         refuse_pixel_flags(args)
         if args.model in PIXEL_MODELS:
             changes["model"] = "features"
-    return updated(args, **changes)
+    args = updated(args, **changes)
+    if is_light_for_cuda(args, data) and not was_given(args, "workers"):
+        return updated(args, workers=8)
+    return args
+
+
+def is_light_for_cuda(args: Settings, data: Data) -> bool:
+    """Whether a step of one of our own networks would leave most of a GPU idle."""
+    if not args.device.startswith("cuda") or args.batch_size > 256:
+        return False
+    side = args.image_size or max(data.x.shape[1:3])
+    return args.model == "features" or (args.model in ("cnn", "small") and side <= 64)
 
 
 def generator(seed: int, round: int, client: int, stream: str) -> np.random.Generator:
@@ -971,8 +982,10 @@ def check_backbone(module: Any, shape: Sequence[int]) -> None:
 class Net:
     """A backbone as functions of a vector w: w[net.body] extracts, and w[net.head] classifies."""
 
-    def __init__(self, module: Any, shape: Sequence[int], device: str) -> None:
+    def __init__(self, module: Any, shape: Sequence[int], device: str, replayed: int = 0) -> None:
+        """On batches of the size `replayed`, the usual gradient is a CUDA graph."""
         check_backbone(module, shape)
+        self._replayed = replayed
         self._template = copy.deepcopy(module).to(device, memory_format=torch.channels_last)
         self._parameters = trained_parameters(self._template)
         self._sizes = [parameter.numel() for parameter in self._parameters]
@@ -992,6 +1005,17 @@ class Net:
         self, w: Tensor, x: Tensor, y: Tensor, *, loss: Callable[..., Tensor] | None = None
     ) -> Tensor:
         """A fresh gradient at w of the mean cross-entropy, or of loss(logits, features, y)."""
+        if loss or not self._replayed or len(x) != self._replayed:
+            return self._autograd(w, x, y, loss)
+        graphs = vars(self._thread).setdefault("graphs", {})
+        kind = torch.cuda.current_stream(w.device), x.shape, y.shape
+        if kind not in graphs:
+            graphs[kind] = Graph(self._autograd, w, x, y)
+        return graphs[kind](w, x, y)
+
+    def _autograd(
+        self, w: Tensor, x: Tensor, y: Tensor, loss: Callable[..., Tensor] | None = None
+    ) -> Tensor:
         with self._borrowed(w) as (module, parameters):
             z = module.body(x)  # [batch, width]
             logits = module.head(z)
@@ -1031,6 +1055,8 @@ class Net:
         self._point(trained_parameters(module), w)
         if AMD_AVX512 and w.is_cpu:
             module.apply(use_onednn)
+        if self._replayed:
+            module.apply(use_matmul)
         return module
 
     def _point(self, parameters: list[Tensor], w: Tensor) -> None:
@@ -1077,6 +1103,41 @@ def average(vectors: Sequence[Tensor], weights: Sequence[float]) -> Tensor:
     for vector, weight in zip(vectors, weights, strict=True):
         result.add_(vector, alpha=weight / total)
     return result
+
+
+class Graph:
+    """A function's CUDA kernels, recorded once. Python starts them slower than they run."""
+
+    def __init__(self, function: Callable[..., Tensor], *inputs: Tensor) -> None:
+        self._inputs = [tensor.detach().clone() for tensor in inputs]
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.device_of(inputs[0]):
+            function(*self._inputs)  # libraries set themselves up in a first call
+            torch._C._cuda_clearCublasWorkspaces()  # or graphs would share scratch memory
+            with torch.cuda.graph(self._graph, None, torch.cuda.Stream(), "relaxed"):
+                self._output = function(*self._inputs)
+            torch._C._cuda_clearCublasWorkspaces()
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        for recorded, given in zip(self._inputs, inputs, strict=True):
+            recorded.copy_(given.detach())
+        self._graph.replay()
+        return self._output.clone()
+
+
+def use_matmul(part: Any) -> None:
+    """Train a narrow convolution as a product, where cuDNN's channels-last gradient is slow."""
+
+    def forward(x: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():  # the patches of a whole test set would fill memory
+            return nn.Conv2d.forward(part, x)
+        patches = x.movedim(1, -1).unfold(1, 5, 1).unfold(2, 5, 1)  # [N, H - 4, W - 4, C, 5, 5]
+        filters = part.weight.movedim(1, -1).flatten(1)
+        return F.linear(patches.movedim(3, -1).flatten(3), filters, part.bias).movedim(-1, 1)
+
+    if type(part) is nn.Conv2d and part.kernel_size == (5, 5) and part.groups == 1:
+        if part.padding == (0, 0) and part.stride == part.dilation == (1, 1):
+            vars(part)["forward"] = forward
 
 
 # torch's default for linear layers, MKL, leaves AVX-512 unused on AMD's CPUs. oneDNN uses it.
@@ -1247,7 +1308,8 @@ class Run:
         with torch.random.fork_rng(devices=[]):  # the seed alone decides the first weights
             torch.default_generator.manual_seed(args.seed)
             module = (data.backbone or MODELS[args.model])(shape, len(data.classes))
-            self.net = Net(module, shape, args.device)
+            replayed = args.batch_size if is_light_for_cuda(args, data) else 0
+            self.net = Net(module, shape, args.device, replayed)
         self.schedule = Schedule(
             args.seed,
             args.batch_size,
@@ -1273,7 +1335,7 @@ class Run:
         if not first.x.is_cpu:
             batch = slice(args.batch_size)
             check_gradient(self.net, Net(module, shape, "cpu"), first.x[batch], first.y[batch])
-        self._workers = Workers(args.workers, self.net.stop)
+        self._workers = Workers(args.workers, args.device, self.net.stop)
         self._history = History(args.eval_every, float(self.net.initial().abs().max()))
 
     @property
@@ -1554,10 +1616,12 @@ def start_worker(threads: list[threading.Thread]) -> None:
 
 
 class Workers:
-    """Threads that take a client each."""
+    """Threads that take a client each. On CUDA they are streams, which one thread fills."""
 
-    def __init__(self, count: int, stop: Stop) -> None:
-        self._count = count
+    def __init__(self, count: int, device: str, stop: Stop) -> None:
+        on_cuda = device.startswith("cuda")
+        self._streams = [torch.cuda.Stream(device) for _ in range(count)] if on_cuda else []
+        self._count = 1 if on_cuda else count
         self._stop = stop
         self._threads: list[threading.Thread] = []
         self._pool = self._new_pool()
@@ -1571,12 +1635,25 @@ class Workers:
     ) -> list[T]:
         """job(client, *args) for each client, in the clients' order."""
         largest_first = sorted(clients, key=lambda client: -client.n)  # so that all end together
-        futures = {client: self._pool.submit(job, client, *args) for client in largest_first}
+        self._wait_for_streams()
+        futures = {c: self._pool.submit(self._do, job, c, *args) for c in largest_first}
         for done, future in enumerate(as_completed(futures.values()), 1):
             future.result()
             if sys.stdout.isatty():
                 say(f"{doing} {done:,}/{len(clients):,}".ljust(30), end="\r")
+        self._wait_for_streams()
         return [futures[client].result() for client in clients]
+
+    def _do(self, job: Callable[..., T], client: Client, *args: Any) -> T:
+        """A client keeps to one stream, or torch could reuse memory that another still reads."""
+        if not self._streams:
+            return job(client, *args)
+        with torch.cuda.stream(self._streams[client.id % len(self._streams)]):
+            return job(client, *args)
+
+    def _wait_for_streams(self) -> None:
+        if self._streams:
+            torch.cuda.synchronize(self._streams[0].device)
 
     def close(self) -> None:
         self._stop.set()

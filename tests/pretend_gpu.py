@@ -1,6 +1,6 @@
 """A pretend GPU: CPU tensors with a mark on their storage, under CUDA's rules for mixing devices.
 
-Values are real, so scores must equal the CPU's. It knows nothing of kernels, streams, memory or speed.
+Values are real, so scores must equal the CPU's. It knows nothing of kernels, graphs, streams, memory or speed.
 """
 
 import sys
@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 WAITING = {"item", "tolist", "nonzero", "bincount", "unique", "equal", "new_tensor"}
 WAITING |= {"__bool__", "__float__", "__index__", "__int__"}
 PROPERTIES = {"device": torch.device("cuda", 0), "is_cuda": True, "is_cpu": False}
+STREAMS = "Stream", "stream", "current_stream", "synchronize"
 NOT_OURS = (__file__, str(Path(torch.__file__).parent))
 
 
@@ -115,6 +116,9 @@ def pretend_gpu():
     with (
         mock.patch.object(ThreadPoolExecutor, "submit", lambda pool, *job: submit(pool, in_a_worker, *job)),
         mock.patch.object(torch, "load", load_there),
+        mock.patch.multiple(torch.cuda, **dict.fromkeys(STREAMS, mock.DEFAULT)),
+        mock.patch("common.Graph", lambda function, *_: function),
+        mock.patch("common.use_matmul"),
         Device(waits),
     ):
         yield waits

@@ -5,7 +5,7 @@ import torch
 
 import common
 import fedavg
-from helpers import ADAPTING, FEWER, OPTIONS, SCRIPTS, launch, refusal, saved_models, scores
+from helpers import ADAPTING, FEWER, OPTIONS, SCRIPTS, launch, make_run, refusal, saved_models, scores
 from pretend_gpu import pretend_gpu, there
 
 COMMANDS = [*SCRIPTS, "fedmto --keep-best", "perfedavg --hessian-free"]
@@ -28,7 +28,7 @@ def test_a_cpu_run_continues_on_the_gpu_to_the_same_scores_and_models(command, f
     launch(command, *flags, "--device", "cpu", "--out", "cpu")
     launch(command, *flags, "--device", "cpu", "--out", "gpu", "--rounds", 1)
     with pretend_gpu():
-        assert launch(command, *flags, "--device", "cuda", "--out", "gpu").config["workers"] == 1
+        assert launch(command, *flags, "--device", "cuda", "--out", "gpu").config["workers"] == 8
     assert scores("gpu") == scores("cpu")
     torch.testing.assert_close(saved_models("gpu"), saved_models("cpu"), rtol=0, atol=0)
 
@@ -86,3 +86,12 @@ def test_a_gpu_scores_large_pictures_in_smaller_pieces():
             common.pieces(torch.empty(n, 3, side, side, device="cuda"))[0] for n, side in ((2000, 32), (99, 224))
         )
     assert len(small) > 1000 and large.nbytes <= small.nbytes
+
+
+@pytest.mark.parametrize(
+    "given, workers",
+    [("", 8), ("--workers 2", 2), ("--image-size 65", 1), ("--batch-size 257", 1), ("--model smooth", 1)],
+)
+def test_only_light_steps_get_several_streams_unasked(given, workers, flags, smooth):
+    with pretend_gpu():
+        assert make_run(*flags, "--device", "cuda", *given.split()).args.workers == workers

@@ -61,6 +61,20 @@ def test_gradients_follow_steps_in_place(backbone, shape, batch):
     assert_close(gradient, net.module, [parameter.grad for parameter in module.parameters()])
 
 
+@pytest.mark.parametrize("unusual", [{}, {"padding": 1}, {"stride": 2}, {"dilation": 2}, {"groups": 2}])
+def test_a_convolution_as_a_product_keeps_its_values_and_gradients(unusual):
+    torch.manual_seed(0)
+    layer, x = nn.Conv2d(4, 6, 5, **unusual).double(), torch.randn(2, 4, 12, 11).double().requires_grad_()
+
+    def computed():
+        return layer(x), torch.autograd.grad(layer(x).square().sum(), [x, *layer.parameters()])
+
+    expected = computed()
+    common.use_matmul(layer)
+    assert ("Convolution" in layer(x).grad_fn.name()) == bool(unusual)
+    torch.testing.assert_close(computed(), expected)
+
+
 def test_second_derivatives_pass_through_a_wide_layer():
     torch.manual_seed(0)
     shape = (1, 28, 28)

@@ -28,7 +28,8 @@ class Job:
 
     @property
     def words(self) -> list[str]:
-        return [*self.call, "--out", str(self.folder)]
+        one_core = [] if self.args.device.startswith("cuda") else ["--workers", "1"]
+        return [*self.call[:2], *one_core, *self.call[2:], "--out", str(self.folder)]
 
     @cached_property
     def parsed(self) -> tuple[str, common.Settings]:
@@ -113,11 +114,11 @@ class Maker:
         flags += [*self.flags, *last]
         call = [os.environ.get("PYTHON") or sys.executable, str(row.script)]
         call += [f"--name={row.name}"] if row.name.startswith("-") else ["--name", row.name]
-        call += ["--data-dir", self.data_dir, "--workers", "1", *self.with_cifar(flags)]
+        call += ["--data-dir", self.data_dir, *self.with_cifar(flags)]
         if setting.partition:
             call += ["--dataset", partitioned(Job(call, folder).args, setting.partition)]
         job = Job([*call, "--seed", str(seed)], folder, row.cost * setting.seconds)
-        return self.made.setdefault(tuple(job.words), job)
+        return self.made.setdefault((*job.call, str(folder)), job)
 
     def with_cifar(self, flags: list[str]) -> list[str]:
         words: list[str] = []
