@@ -36,6 +36,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, redirect_stderr
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -1114,7 +1115,9 @@ class Graph:
         with torch.cuda.device_of(inputs[0]):
             function(*self._inputs)  # libraries set themselves up in a first call
             torch._C._cuda_clearCublasWorkspaces()  # or graphs would share scratch memory
-            with torch.cuda.graph(self._graph, None, torch.cuda.Stream(), "relaxed"):
+            with torch.cuda.graph(
+                self._graph, stream=torch.cuda.Stream(), capture_error_mode="relaxed"
+            ):
                 self._output = function(*self._inputs)
             torch._C._cuda_clearCublasWorkspaces()
 
@@ -1126,18 +1129,18 @@ class Graph:
 
 
 def use_matmul(part: Any) -> None:
-    """Train a narrow convolution as a product, where cuDNN's channels-last gradient is slow."""
-
-    def forward(x: Tensor) -> Tensor:
-        if not torch.is_grad_enabled():  # the patches of a whole test set would fill memory
-            return nn.Conv2d.forward(part, x)
-        patches = x.movedim(1, -1).unfold(1, 5, 1).unfold(2, 5, 1)  # [N, H - 4, W - 4, C, 5, 5]
-        filters = part.weight.movedim(1, -1).flatten(1)
-        return F.linear(patches.movedim(3, -1).flatten(3), filters, part.bias).movedim(-1, 1)
-
+    """cuDNN's gradient of our narrow, channels-last convolutions takes three times as long."""
     if type(part) is nn.Conv2d and part.kernel_size == (5, 5) and part.groups == 1:
         if part.padding == (0, 0) and part.stride == part.dilation == (1, 1):
-            vars(part)["forward"] = forward
+            vars(part)["forward"] = partial(matmul_forward, part)
+
+
+def matmul_forward(part: nn.Conv2d, x: Tensor) -> Tensor:
+    if not torch.is_grad_enabled():  # the patches of a whole test set would fill memory
+        return nn.Conv2d.forward(part, x)
+    patches = x.movedim(-3, -1).unfold(-3, 5, 1).unfold(-3, 5, 1)  # [N, H - 4, W - 4, C, 5, 5]
+    filters = part.weight.movedim(1, -1).flatten(1)
+    return F.linear(patches.movedim(-3, -1).flatten(-3), filters, part.bias).movedim(-1, -3)
 
 
 # torch's default for linear layers, MKL, leaves AVX-512 unused on AMD's CPUs. oneDNN uses it.
@@ -1147,7 +1150,11 @@ AMD_AVX512 = "AuthenticAMD" in CPU_INFO and "avx512f" in CPU_INFO
 
 def use_onednn(part: Any) -> None:
     if type(part) is nn.Linear and part.weight.numel() > 2**18:  # smaller ones gain nothing
-        vars(part)["forward"] = lambda x: OneDnnLinear.apply(x, part.weight, part.bias)
+        vars(part)["forward"] = partial(onednn_forward, part)
+
+
+def onednn_forward(part: nn.Linear, x: Tensor) -> Tensor:
+    return OneDnnLinear.apply(x, part.weight, part.bias)
 
 
 class OneDnnLinear(torch.autograd.Function):
@@ -1660,6 +1667,7 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
         while self._threads:  # the pool never learns of a thread whose start Ctrl-C cut short
             self._threads.pop().join()
+        self._wait_for_streams()
         self._stop.clear()
         self._pool = self._new_pool()
 

@@ -1,5 +1,6 @@
 """Net's fast paths against an ordinary float64 module."""
 
+import copy
 from collections import OrderedDict
 
 import pytest
@@ -73,6 +74,14 @@ def test_a_convolution_as_a_product_keeps_its_values_and_gradients(unusual):
     common.use_matmul(layer)
     assert ("Convolution" in layer(x).grad_fn.name()) == bool(unusual)
     torch.testing.assert_close(computed(), expected)
+
+
+@pytest.mark.parametrize("faster", [common.use_matmul, common.use_onednn])
+def test_a_copy_of_a_module_computes_with_its_own_weights(faster):
+    original, x = common.cnn((1, 28, 28), 10).apply(faster), torch.randn(2, 1, 28, 28)
+    other, duplicate = common.cnn((1, 28, 28), 10), copy.deepcopy(original)
+    duplicate.load_state_dict(other.state_dict())
+    torch.testing.assert_close(duplicate(x), other(x))
 
 
 def test_second_derivatives_pass_through_a_wide_layer():
