@@ -284,6 +284,8 @@ def test_the_list_keeps_paths_whole_and_passes_flags_on(capsys):
     assert len({command[-1] for command in commands}) == len(commands) == 3 * 4 * (15 + 12)
     assert sum(odd in command for command in commands) == 180 and commands[0][-1].startswith("a b/cifar10/")
     assert all("cuda" in command and "--lr" not in command for command in commands) and not list(Path().iterdir())
+    assert not any("--workers" in command for command in commands)
+    assert all("--workers 1" in line for line in listed(capsys, "defaults", "--device", "cpu"))
 
 
 @pytest.mark.parametrize(

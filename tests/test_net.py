@@ -76,6 +76,16 @@ def test_a_convolution_as_a_product_keeps_its_values_and_gradients(unusual):
     torch.testing.assert_close(computed(), expected)
 
 
+@pytest.mark.parametrize("shape", [(1, 28, 28), (3, 20, 24)])
+def test_products_give_a_whole_networks_gradient_and_features(shape):
+    torch.manual_seed(0)
+    module, x, y = smooth(common.cnn(shape, 10)), torch.randn(4, *shape), torch.arange(4)
+    usual, products = (common.Net(module, shape, "cpu", replayed) for replayed in (0, 32))
+    w = 2 * usual.initial()
+    torch.testing.assert_close(products.grad(w, x, y), usual.grad(w, x, y))
+    assert torch.equal(products.features(w, x), usual.features(w, x))
+
+
 @pytest.mark.parametrize("faster", [common.use_matmul, common.use_onednn])
 def test_a_copy_of_a_module_computes_with_its_own_weights(faster):
     original, x = common.cnn((1, 28, 28), 10).apply(faster), torch.randn(2, 1, 28, 28)
