@@ -39,7 +39,7 @@ def identity(config: Config) -> Identity:
     if not settings["pretrained"]:  # the shape tells, and a size that resizes nothing is none
         del settings["image_size"]
     if not settings["finetune"]:
-        settings.pop("finetune_clip", None)
+        del settings["finetune_clip"]
 
     draw = {key: settings.pop(key) for key in ("seed", "fold")}
     draw |= {key: data.get(key) for key in ("partition_fingerprint", "label_counts")}
