@@ -258,10 +258,7 @@ def listed_folders(capsys, *words):
 
 def test_your_method_beside_ours_searches_only_the_new_row(study, capsys):
     Path("beside.py").write_text(recipe("docs/experiments.md", "Your method beside ours"))
-    ours = {folder.name for folder in listed_folders(capsys, "readme")}
-    assert {
-        folder.name.split("--")[0] for folder in listed_folders(capsys, "beside.py") if folder.name not in ours
-    } == {"Mine"}
+    assert {folder.name.split("--")[0] for folder in listed_folders(capsys, "beside.py")} == {"Mine"}
 
     rows = 'ROWS = [dict(name="{}", script="mine.py", search={{"--lr": [0.01, 0.05]}})]\n'
     study(FLAGS + rows.format("Old"), "--out", "first")
@@ -289,7 +286,7 @@ def test_the_list_keeps_paths_whole_and_passes_flags_on(capsys):
 
 
 @pytest.mark.parametrize(
-    "name, runs", [("quick", 32), ("sites", 25), ("defaults", 4), ("related", 10), ("hundred", 36)]
+    "name, runs", [("quick", 32), ("sites", 25), ("defaults", 4), ("related", 10), ("hundred", 36), ("readme", 78)]
 )
 def test_a_profile_lists_its_runs(name, runs, capsys):
     lines = listed(capsys, name)
