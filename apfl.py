@@ -33,7 +33,7 @@ def client_update(
     v_i = v.setdefault(client.id, w.clone())
     a_i = a.setdefault(client.id, w.new_tensor(args.alpha))
     sgd = client.sgd(w_i, args.lr)
-    own_sgd = client.sgd(v_i, args.own_lr or args.lr)
+    own_sgd = client.sgd(v_i, args.own_lr)
     for step, (x, y) in enumerate(client.batches(args.local_epochs)):
         g_m = net.grad(torch.lerp(w_i, v_i, a_i), x, y)  # lerp(w, v, a) = a * v + (1 - a) * w
         grad_a = 0 if step or args.fixed_alpha else (v_i - w_i).dot(g_m)
@@ -49,7 +49,7 @@ def personal(
     if client.id in v:
         return torch.lerp(w, v[client.id], a[client.id])
     v_i = w.clone()
-    own_sgd = client.sgd(v_i, args.own_lr or args.lr)
+    own_sgd = client.sgd(v_i, args.own_lr)
     for x, y in client.batches(args.local_epochs):
         own_sgd.step(args.alpha * net.grad(torch.lerp(w, v_i, args.alpha), x, y))
     return torch.lerp(w, v_i, args.alpha)
@@ -62,6 +62,7 @@ def main(argv: common.Flags = None) -> common.Outcome:
     add("--alpha", type=common.share, default=0.5, help="each client's first mixing weight")
     add("--fixed-alpha", action="store_true", help="do not learn the mixing weight")
     args = parser.parse_args(argv)
+    args.own_lr = args.own_lr or args.lr
     run = common.Run(__file__, args)
     net = run.net
     state = run.state(w=net.initial(), v={}, a={})

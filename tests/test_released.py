@@ -100,6 +100,13 @@ def test_a_corrected_method_continues_under_its_new_rule(script):
     assert_scores(scores("run")[2:], launch(f"{script} --pool", *SETTING).metrics[2:])
 
 
+@pytest.mark.parametrize("script, folder", [("apfl", "b5bc68f/apfl"), ("fedmto", "b5bc68f/fedmto")])
+def test_a_released_run_took_its_personal_steps_at_lr_and_continues_at_no_other(script, folder):
+    shutil.copytree(RELEASED / folder, "run")
+    assert "was run with --own-lr 0.1" in refusal(f"{script} --out run --own-lr 0.01", *SETTING)
+    assert launch(f"{script} --out run --own-lr 0.1 --rounds 3", *SETTING).config["own_lr"] == 0.1
+
+
 @pytest.fixture
 def kinds(arrays):
     (x, y), i = arrays.values(), np.arange(200)

@@ -61,7 +61,7 @@ def from_format_2(old: Config) -> Config:
     settings = {key: old[key] for key in old["settings"] if key in old}
     settings.setdefault("fold", "random")
     settings["finetune_clip"] = 0.0
-    if old.get("algorithm") == "ditto" or "weight_epochs" in settings:
+    if old.get("algorithm") in ("apfl", "ditto") or "weight_epochs" in settings:
         settings.setdefault("own_lr", settings["lr"])
     if old.get("algorithm") == "fedper":  # a client that had never trained fitted no head
         all_train = settings["fraction"] == 1 and not settings["new_clients"]
