@@ -289,7 +289,7 @@ class Settings(argparse.Namespace):
 
 
 def updated(args: Settings, **changes: Any) -> Settings:
-    """A copy, since settings never change once they are parsed."""
+    """A copy, since settings never change once a run has them."""
     return Settings(args.command_line, **vars(args) | changes)
 
 
@@ -361,11 +361,10 @@ class Parser(argparse.ArgumentParser):
 
 
 def checked(args: argparse.Namespace) -> Settings:
-    """The settings with their workers, unless two flags contradict each other."""
+    """The settings, unless two flags contradict each other."""
     if not isinstance(args, Settings):
         fail('settings must come from common.make_parser("").parse_args([...])')
-    workers = args.workers or (CORES if args.device.startswith("cpu") else 1)
-    if args.device.startswith("mps") and workers > 1:
+    if args.device.startswith("mps") and args.workers not in (None, 1):
         fail("--device mps aborts with two threads: pass --workers 1")
     if args.join_round and not args.new_clients:
         fail("--join-round needs --new-clients")
@@ -381,7 +380,7 @@ def checked(args: argparse.Namespace) -> Settings:
         note_unused(args, "without --finetune", "finetune_clip")
     if args.pretrained and not args.finetune:
         refuse_pixel_flags(args)
-    return updated(args, workers=workers)
+    return args
 
 
 def refuse_pixel_flags(args: Settings) -> None:
@@ -425,9 +424,13 @@ def settled(args: Settings, data: Data) -> Settings:
         if args.model in PIXEL_MODELS:
             changes["model"] = "features"
     args = updated(args, **changes)
-    if is_light_for_cuda(args, data) and not was_given(args, "workers"):
-        return updated(args, workers=8)
-    return args
+    return updated(args, workers=args.workers or default_workers(args, data))
+
+
+def default_workers(args: Settings, data: Data) -> int:
+    if args.device.startswith("cpu"):
+        return CORES
+    return 8 if is_light_for_cuda(args, data) else 1
 
 
 def is_light_for_cuda(args: Settings, data: Data) -> bool:
@@ -984,7 +987,7 @@ class Net:
     """A backbone as functions of a vector w: w[net.body] extracts, and w[net.head] classifies."""
 
     def __init__(self, module: Any, shape: Sequence[int], device: str, replayed: int = 0) -> None:
-        """On batches of the size `replayed`, the usual gradient is a CUDA graph."""
+        """A batch size in `replayed` turns on use_matmul, and a CUDA graph for such batches."""
         check_backbone(module, shape)
         self._replayed = replayed
         self._template = copy.deepcopy(module).to(device, memory_format=torch.channels_last)

@@ -70,7 +70,7 @@ def load_data(
     finetune: bool,
     finetune_clip: float,
     device: str,
-    workers: int,
+    workers: int | None,
 ) -> dict[str, Any]:
     """The fields of common.Data, from a user's files or from those of a download."""
     from .datasets import kinds

@@ -283,6 +283,7 @@ def test_the_list_keeps_paths_whole_and_passes_flags_on(capsys):
     assert all("cuda" in command and "--lr" not in command for command in commands) and not list(Path().iterdir())
     assert not any("--workers" in command for command in commands)
     assert all("--workers 1" in line for line in listed(capsys, "defaults", "--device", "cpu"))
+    assert all(line.count("--workers") == 1 for line in listed(capsys, "defaults", "--workers", "2"))
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,10 @@ def test_a_gpu_scores_large_pictures_in_smaller_pieces():
 def test_only_light_steps_get_several_streams_unasked(given, workers, flags, smooth):
     with pretend_gpu():
         assert make_run(*flags, "--device", "cuda", *given.split()).args.workers == workers
+
+
+def test_workers_that_python_sets_are_kept(flags):
+    args = common.make_parser("").parse_args([*flags, "--device", "cuda"])
+    args.workers = 3
+    with pretend_gpu():
+        assert common.Run("mine.py", args).args.workers == 3

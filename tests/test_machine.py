@@ -2,7 +2,6 @@
 
 import errno
 import io
-import json
 import os
 import re
 import struct
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import common
 import fedavg
 from fedmto_support import machine, messages
 from helpers import ROOT, launch, make_run, refusal, scores
@@ -145,10 +145,10 @@ def test_a_file_system_without_locks_still_runs(number, tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda:1", "xpu"])
-def test_any_device_but_the_cpu_gets_one_worker(device, capsys):
-    with pytest.raises(SystemExit):
-        launch(f"fedavg --device {device} --dry-run")
-    assert json.loads(capsys.readouterr().out)["settings"]["workers"] == 1
+def test_any_device_but_the_cpu_gets_one_worker(device, tiny):
+    args = common.make_parser("").parse_args([*tiny, "--device", device, "--model", "resnet18-gn"])
+    data = common.load_data(args)
+    assert common.settled(args, data).workers == 1
     assert "--workers 1" in refusal("fedavg --device mps --workers 2")
 
 

@@ -114,7 +114,7 @@ def with_features(
     pixel_range: Range | None,
     data_dir: str,
     device: str,
-    workers: int,
+    workers: int | None,
 ) -> dict[str, Any]:
     """Picture files are read again, a few at a time, so that their size takes no memory."""
     files = data["origin"] if data["about"].get("from_files") else None
@@ -141,7 +141,7 @@ def with_features(
         """On a CPU each thread reads and encodes. Another device is driven by this thread alone."""
         encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         on_cpu = device.startswith("cpu")
-        threads = min(8, workers if on_cpu else CORES)
+        threads = min(8, workers if on_cpu and workers else CORES)
         starts = range(0, len(data["x"]), piece)
         progress = Progress("encoding pictures", len(data["x"]))
         features: list[np.ndarray] = []

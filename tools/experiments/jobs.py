@@ -28,8 +28,9 @@ class Job:
 
     @property
     def words(self) -> list[str]:
-        one_core = [] if self.args.device.startswith("cuda") else ["--workers", "1"]
-        return [*self.call[:2], *one_core, *self.call[2:], "--out", str(self.folder)]
+        takes_one_core = not self.args.workers and not self.args.device.startswith("cuda")
+        workers = ["--workers", "1"] if takes_one_core else []
+        return [*self.call, *workers, "--out", str(self.folder)]
 
     @cached_property
     def parsed(self) -> tuple[str, common.Settings]:
