@@ -1059,6 +1059,8 @@ class Net:
         self._point(trained_parameters(module), w)
         if AMD_AVX512 and w.is_cpu:
             module.apply(use_onednn)
+        if ONLY_AVX2 and w.is_cpu:
+            module.apply(use_fourier)
         if self._replayed:
             module.apply(use_matmul)
         return module
@@ -1131,11 +1133,16 @@ class Graph:
         return self._output.clone()
 
 
+def is_plain_5x5(part: Any) -> bool:
+    if type(part) is not nn.Conv2d or part.kernel_size != (5, 5) or part.groups != 1:
+        return False
+    return part.padding == (0, 0) and part.stride == part.dilation == (1, 1)
+
+
 def use_matmul(part: Any) -> None:
     """cuDNN's gradient of our narrow, channels-last convolutions takes three times as long."""
-    if type(part) is nn.Conv2d and part.kernel_size == (5, 5) and part.groups == 1:
-        if part.padding == (0, 0) and part.stride == part.dilation == (1, 1):
-            vars(part)["forward"] = partial(matmul_forward, part)
+    if is_plain_5x5(part):
+        vars(part)["forward"] = partial(matmul_forward, part)
 
 
 def matmul_forward(part: nn.Conv2d, x: Tensor) -> Tensor:
@@ -1144,6 +1151,45 @@ def matmul_forward(part: nn.Conv2d, x: Tensor) -> Tensor:
     patches = x.movedim(-3, -1).unfold(-3, 5, 1).unfold(-3, 5, 1)  # [N, H - 4, W - 4, C, 5, 5]
     filters = part.weight.movedim(1, -1).flatten(1)
     return F.linear(patches.movedim(-3, -1).flatten(-3), filters, part.bias).movedim(-1, -3)
+
+
+ONLY_AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"  # as on CPUs without AVX-512
+
+
+def use_fourier(part: Any) -> None:
+    if is_plain_5x5(part) and part.in_channels >= 32:  # narrower ones gain under a tenth
+        vars(part)["forward"] = partial(fourier_forward, part)
+
+
+def fourier_forward(part: nn.Conv2d, x: Tensor) -> Tensor:
+    """A convolution as a product of spectra, which takes a third of the multiplications.
+
+    Three phases p of each frequency keep the numbers real: over p = 0, 120 and 240 degrees,
+    cos(p + a) * cos(p + b) * cos(p + c) sums to 3/4 * cos(a + b + c).
+    """
+    side = x.shape[-1]
+    if x.shape[2:] != (side, side) or not 12 <= side <= 30 or len(x) < 16:  # the range that gains
+        return nn.Conv2d.forward(part, x)
+    frequencies = math.ceil(side / 2)
+    wave = torch.arange(3 * frequencies, dtype=torch.float64)[:, None]
+    phase = wave * 2 * math.pi / 3
+    angle = (wave // 3 + 0.5) * math.pi / frequencies * torch.arange(side)  # [waves, side]
+    minus = torch.cos(phase - angle).to(x)
+    plus = torch.cos(phase + angle).to(x)
+    inverse = plus[:, :-4].T * 4 / (3 * frequencies)
+
+    images = transformed(minus, x.permute(2, 3, 0, 1))  # [waves, waves, N, in]
+    filters = transformed(plus[:, :5], part.weight.permute(2, 3, 1, 0))  # [waves, waves, in, out]
+    y = transformed(inverse, images @ filters)
+    if part.bias is not None:
+        y = y + part.bias
+    return y.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def transformed(matrix: Tensor, x: Tensor) -> Tensor:
+    """The matrix applied along each of x's first two axes."""
+    along_first = (matrix @ x.flatten(1)).unflatten(1, (len(x), -1))
+    return (matrix @ along_first).unflatten(2, x.shape[2:])
 
 
 # torch's default for linear layers, MKL, leaves AVX-512 unused on AMD's CPUs. oneDNN uses it.

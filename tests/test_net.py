@@ -12,12 +12,13 @@ import common
 from helpers import launch, saved_models
 
 
-@pytest.fixture(autouse=True, params=[False, True], ids=["default", "onednn"])
+@pytest.fixture(autouse=True, params=[False, True], ids=["fourier", "onednn"])
 def wide_layers(request, monkeypatch):
-    """Both paths, whoever made this CPU."""
+    """Both CPUs' paths, whoever made this one."""
     if request.param and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("the oneDNN path is for x86")
     monkeypatch.setattr("common.AMD_AVX512", request.param)
+    monkeypatch.setattr("common.ONLY_AVX2", not request.param)
 
 
 def rows_first(shape, classes):
@@ -45,10 +46,11 @@ def assert_close(ours, module, theirs):
         assert (piece - tensor).norm() < 1e-4 * tensor.norm()
 
 
-@pytest.mark.parametrize("backbone", [common.cnn, common.small, rows_first])
-@pytest.mark.parametrize("shape, batch", [((1, 28, 28), 5), ((3, 32, 32), 1), ((3, 32, 32), 5)])
-def test_gradients_follow_steps_in_place(backbone, shape, batch):
+@pytest.mark.parametrize("backbone, full", [(common.cnn, 16), (common.small, 5), (rows_first, 5)])
+@pytest.mark.parametrize("shape, alone", [((1, 28, 28), False), ((3, 32, 32), True), ((3, 32, 32), False)])
+def test_gradients_follow_steps_in_place(backbone, full, shape, alone):
     torch.manual_seed(0)
+    batch = 1 if alone else full
     net = common.Net(smooth(backbone(shape, 10)), shape, "cpu")
     w, x, y = net.initial(), torch.randn(batch, *shape), torch.randint(10, (batch,))
     module = reference(backbone, shape, net, w)
@@ -62,17 +64,30 @@ def test_gradients_follow_steps_in_place(backbone, shape, batch):
     assert_close(gradient, net.module, [parameter.grad for parameter in module.parameters()])
 
 
-@pytest.mark.parametrize("unusual", [{}, {"padding": 1}, {"stride": 2}, {"dilation": 2}, {"groups": 2}])
-def test_a_convolution_as_a_product_keeps_its_values_and_gradients(unusual):
+@pytest.mark.parametrize(
+    "faster, shape, unusual, is_used",
+    [
+        (common.use_matmul, (2, 32, 12, 11), {}, True),
+        *((common.use_fourier, (16, 32, side, side), {}, True) for side in (12, 13, 14, 30)),
+        *((common.use_fourier, shape, {}, False) for shape in [(16, 32, 12, 13), (15, 32, 12, 12)]),
+        (common.use_fourier, (16, 32, 12, 12), {"bias": False}, True),
+        *(
+            (faster, (16, 32, 12, 12), unusual, False)
+            for faster in (common.use_matmul, common.use_fourier)
+            for unusual in ({"padding": 1}, {"stride": 2}, {"dilation": 2}, {"groups": 2})
+        ),
+    ],
+)
+def test_a_convolution_as_a_product_keeps_its_values_and_gradients(faster, shape, unusual, is_used):
     torch.manual_seed(0)
-    layer, x = nn.Conv2d(4, 6, 5, **unusual).double(), torch.randn(2, 4, 12, 11).double().requires_grad_()
+    layer, x = nn.Conv2d(32, 2, 5, **unusual).double(), torch.randn(shape).double().requires_grad_()
 
     def computed():
         return layer(x), torch.autograd.grad(layer(x).square().sum(), [x, *layer.parameters()])
 
     expected = computed()
-    common.use_matmul(layer)
-    assert ("Convolution" in layer(x).grad_fn.name()) == bool(unusual)
+    faster(layer)
+    assert ("Convolution" not in layer(x).grad_fn.name()) == is_used
     torch.testing.assert_close(computed(), expected)
 
 
@@ -86,9 +101,9 @@ def test_products_give_a_whole_networks_gradient_and_features(shape):
     assert torch.equal(products.features(w, x), usual.features(w, x))
 
 
-@pytest.mark.parametrize("faster", [common.use_matmul, common.use_onednn])
+@pytest.mark.parametrize("faster", [common.use_matmul, common.use_onednn, common.use_fourier])
 def test_a_copy_of_a_module_computes_with_its_own_weights(faster):
-    original, x = common.cnn((1, 28, 28), 10).apply(faster), torch.randn(2, 1, 28, 28)
+    original, x = common.cnn((1, 28, 28), 10).apply(faster), torch.randn(16, 1, 28, 28)
     other, duplicate = common.cnn((1, 28, 28), 10), copy.deepcopy(original)
     duplicate.load_state_dict(other.state_dict())
     torch.testing.assert_close(duplicate(x), other(x))
@@ -98,7 +113,7 @@ def test_second_derivatives_pass_through_a_wide_layer():
     torch.manual_seed(0)
     shape = (1, 28, 28)
     net = common.Net(smooth(common.cnn(shape, 10)), shape, "cpu")
-    w, x, y = net.initial(), torch.randn(4, *shape), torch.arange(4)
+    w, x, y = net.initial(), torch.randn(16, *shape), torch.arange(16) % 10
 
     def second(module, x):
         first = torch.autograd.grad(F.cross_entropy(module(x), y), module.parameters(), create_graph=True)
