@@ -144,9 +144,9 @@ def test_a_file_system_without_locks_still_runs(number, tiny, monkeypatch):
     assert len(launch("fedavg --out run", *tiny).metrics) == 3
 
 
-@pytest.mark.parametrize("device", ["mps", "cuda:1", "xpu"])
-def test_any_device_but_the_cpu_gets_one_worker(device, tiny):
-    args = common.make_parser("").parse_args([*tiny, "--device", device, "--model", "resnet18-gn"])
+@pytest.mark.parametrize("device, model", [("mps", "cnn"), ("cuda:1", "resnet18-gn"), ("xpu", "cnn")])
+def test_a_device_gets_one_worker_unless_it_is_cuda_with_a_light_step(device, model, tiny):
+    args = common.make_parser("").parse_args([*tiny, "--device", device, "--model", model])
     data = common.load_data(args)
     assert common.settled(args, data).workers == 1
     assert "--workers 1" in refusal("fedavg --device mps --workers 2")

@@ -43,8 +43,7 @@ class Checker:
                 redirect_stdout(io.StringIO()),
                 common.one_line_errors(),
             ):  # the logs have the notes
-                args = common.checked(common.updated(job.args, workers=None))
-                self._latest[key] = common.load_data(args)
+                self._latest[key] = common.load_data(common.updated(job.args, workers=None))
             self._loaded.add(key)
         return self._latest[key]
 
