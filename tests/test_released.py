@@ -63,6 +63,18 @@ def test_fine_tuning_continues_with_the_same_server_and_is_marked_for_its_new_ru
     assert "mixed code" in table("final")[1][1]
 
 
+def test_a_finished_folder_opens_but_refuses_a_flag_that_its_script_has_since_gained():
+    site_pictures()
+    shutil.copytree(RELEASED / "7d5d26a/finetuned", "run")
+    config = Path("run/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"rounds": 2}))
+    before = contents("run")
+    assert "before its script had --adapt-steps" in refusal(f"extras.finetuned {SCANS} --out run --adapt-steps=5")
+    opened = importlib.import_module("extras.finetuned").main(f"{SCANS} --out run")
+    assert_scores(opened.metrics, THIRD["finetuned"][:2])
+    assert before.items() <= contents("run").items()
+
+
 def test_a_finished_folder_in_format_2_keeps_its_best_round_and_its_models(no_figures, capsys):
     site_pictures()
     shutil.copytree(RELEASED / "7d5d26a/best", "runs/old")

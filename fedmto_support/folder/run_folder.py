@@ -17,7 +17,7 @@ import filelock
 import torch
 
 from .. import storage
-from ..messages import blame, command, fail, note, warn
+from ..messages import blame, command, fail, flag_name, note, warn
 from . import checkpoints, identity, records, results, upgrade
 from .checkpoints import Checkpoint
 from .records import State
@@ -75,6 +75,7 @@ class RunFolder:
         self._source = script.read_bytes() if script.is_file() else None
         self._images = images
         self._pretrained = pretrained
+        self._given = {word.partition("=")[0] for word in command_line}
         self._rounds = config["settings"]["rounds"]
         self._metrics = path / "metrics.jsonl"
         self._checkpoint = path / "checkpoint.pt"
@@ -175,6 +176,9 @@ class RunFolder:
         one_more = f"add --rounds {reached + 1}"
         if self.config["settings"]["save_models"] and not (self.path / "models.pt").exists():
             fail(f"{self.path} finished without --save-models: to get them, {one_more}")
+        gained = self.config["settings"].keys() - old["settings"].keys() - identity.IMMATERIAL
+        if flags := self._given & set(map(flag_name, gained)):
+            fail(f"{self.path} finished before its script had {min(flags)}: choose another --out")
         if names := identity.renaming(old, self.config):
             fail(f"{self.path} {names}: to give it the new names, {one_more}")
         if (self.path / "predictions.csv").exists():
