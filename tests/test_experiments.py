@@ -210,6 +210,17 @@ def test_a_run_of_changed_code_is_redone_and_the_old_one_kept_aside(study, capsy
     assert f"{old.final['accuracy']:.2f}" == first and len(table("final", "runs/study")) == 5
 
 
+def test_a_kept_run_does_not_stand_for_a_flag_that_its_script_has_since_gained(study, capsys):
+    rows = FLAGS + 'ROWS = [dict(name="Mine", script="mine.py", flags="%s")]'
+    study(rows % "")
+    parse = "args = parser.parse_args(argv)"
+    Path("mine.py").write_text(Path("mine.py").read_text().replace(parse, f'parser.add_argument("--mu"); {parse}'))
+    with pytest.raises(SystemExit, match="Mine-seed0 was run before its script had --mu"):
+        study(rows % "--mu 1", "--keep-finished")
+    study(rows % "", "--keep-finished")
+    assert "0 of 1 runs to do" in capsys.readouterr().out
+
+
 def test_each_seed_that_ends_gives_a_whole_table(study, monkeypatch):
     tables = []
     write = report.write

@@ -92,6 +92,12 @@ class RunFolder:
         """What bars this run from continuing `old`, but for its code."""
         return identity.conflict(upgrade.completed(old, self.config, self._pretrained), self.config)
 
+    def later_flag(self, old: Config) -> str:
+        """A flag given to this run that `old` never had, and so cannot stand for once ended."""
+        gained = self.config["settings"].keys() - old["settings"].keys() - identity.IMMATERIAL
+        flags = self._given & set(map(flag_name, gained))
+        return f"was run before its script had {min(flags)}" if flags else ""
+
     @contextmanager
     def opened(self) -> Iterator[Checkpoint]:
         """It gives what the run has done so far, or {}."""
@@ -176,9 +182,8 @@ class RunFolder:
         one_more = f"add --rounds {reached + 1}"
         if self.config["settings"]["save_models"] and not (self.path / "models.pt").exists():
             fail(f"{self.path} finished without --save-models: to get them, {one_more}")
-        gained = self.config["settings"].keys() - old["settings"].keys() - identity.IMMATERIAL
-        if flags := self._given & set(map(flag_name, gained)):
-            fail(f"{self.path} finished before its script had {min(flags)}: choose another --out")
+        if later := self.later_flag(old):
+            fail(f"{self.path} {later}: choose another --out")
         if names := identity.renaming(old, self.config):
             fail(f"{self.path} {names}: to give it the new names, {one_more}")
         if (self.path / "predictions.csv").exists():

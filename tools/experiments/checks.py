@@ -79,7 +79,7 @@ class Checker:
             return ""
         planned = self.planned(job)
         renaming = identity.renaming(result.config, planned.config) if result.finished else ""
-        return planned.conflict(result.config) or renaming
+        return planned.conflict(result.config) or planned.later_flag(result.config) or renaming
 
     def is_done(self, job: Job, result: Result) -> bool:
         if result.settings["name"] != job.args.name:
