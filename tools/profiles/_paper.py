@@ -4,7 +4,7 @@ from typing import Any
 
 Entry = dict[str, Any]
 
-# A cost is that of a round, in FedAvg's.
+# A cost is that of a round at the best settings, in FedAvg's.
 rows: list[Entry] = [
     dict(name="FedAvg", script="fedavg.py"),
     dict(name="FedProx", script="fedprox.py"),
@@ -16,7 +16,7 @@ rows: list[Entry] = [
     dict(name="FedProto", script="fedproto.py", cost=1.3),
     dict(name="FedMTO", script="fedmto.py", cost=2.3),
     dict(name="Local", script="extras/local.py"),
-    dict(name="FedAvg+FT", script="extras/finetuned.py", cost=1.6),
+    dict(name="FedAvg+FT", script="extras/finetuned.py", cost=3.2),
     dict(name="FedALA", script="extras/fedala.py", cost=1.5),
 ]
 pooled: Entry = dict(name="Pooled", script="extras/pooled.py")
