@@ -14,8 +14,6 @@
 This file and any one script run alone, on the data sets that torchvision downloads.
 """
 
-from __future__ import annotations
-
 import argparse
 import copy
 import hashlib
@@ -40,14 +38,14 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+lazy import torchvision  # it takes seconds; `lazy` needs Python 3.15
 
-T = TypeVar("T")
 Flags = str | list[str] | None  # what a script's main takes; None is the command line
 PerClient = dict[int, Tensor]  # what stays on the clients, by client.id, once they have trained
 Row = dict[str, Any]  # the scores of one round
@@ -109,7 +107,7 @@ def few(names: Sequence[str]) -> str:
 # Nothing outside this section uses it, and it decides no number on the downloaded data sets.
 
 layer: Any = import_module("fedmto_support") if find_spec("fedmto_support") else None
-CORES: int = layer.CORES if layer else os.cpu_count() or 1
+CORES: int = layer.CORES if layer else os.process_cpu_count() or 1
 LAYER_FLAGS = "--layout --columns --labels --pixel-range --pretrained --finetune --finetune-clip"
 LAYER_FLAGS += " --out --name --save-models --mix-code"
 
@@ -189,7 +187,7 @@ def read_metrics(folder: Path | str) -> list[Row]:
 # ----------------------------------------------------------------------------------------- settings
 
 
-def flag_type(
+def flag_type[T](
     kind: Callable[[str], T], wanted: str, allowed: Callable[[T], bool]
 ) -> Callable[[str], T]:
     def number(text: str) -> T:
@@ -493,8 +491,6 @@ def load_data(args: Settings) -> Data:
 
 
 def download(name: str, root: str) -> Data:
-    import torchvision  # here, because importing it takes seconds
-
     source = getattr(torchvision.datasets, DOWNLOADS[name])
     log = sys.stderr if sys.stderr.isatty() else io.StringIO()  # no progress bar in a log
     try:
@@ -925,8 +921,6 @@ def small(shape: Sequence[int], classes: int) -> nn.Module:
 
 def resnet18_gn(shape: Sequence[int], classes: int) -> nn.Module:
     """ResNet-18 with GroupNorm in two groups, since BatchNorm has state that no average covers."""
-    import torchvision  # here, because importing it takes seconds
-
     body = torchvision.models.resnet18(norm_layer=lambda channels: nn.GroupNorm(2, channels))
     if max(shape[1:]) <= 64:  # the usual stem would leave a quarter of each side
         body.conv1 = nn.Conv2d(shape[0], 64, 3, padding=1, bias=False)
@@ -976,7 +970,7 @@ def check_backbone(module: Any, shape: Sequence[int]) -> None:
         fail(f"--model does not take samples of shape {list(shape)}: {str(error)[:160]}")
     if not torch.equal(random_state, torch.get_rng_state()):
         fail("--model has dropout or another random layer, whose generator threads would share")
-    if not all(map(torch.equal, buffers, module.buffers())):
+    if not all(map(torch.equal, buffers, module.buffers(), strict=True)):
         fail("--model has buffers that change as it runs, which no average would include")
 
 
@@ -1212,7 +1206,7 @@ class OneDnnLinear(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         try:
             return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-        except (AttributeError, RuntimeError):  # the operator is private, and may change or go
+        except AttributeError, RuntimeError:  # the operator is private, and may change or go
             return F.linear(x, weight, bias)
 
     @staticmethod
@@ -1418,7 +1412,7 @@ class Run:
         drawn = self.rng("select").choice(len(members), size, replace=False)
         return [members[i] for i in sorted(drawn)]
 
-    def map(self, update: Callable[..., T], clients: Sequence[Client], *args: Any) -> list[T]:
+    def map[T](self, update: Callable[..., T], clients: Sequence[Client], *args: Any) -> list[T]:
         """update(client, *args) for each client, side by side. Returned tensors are uploads."""
         uploads = self._workers.each(f"round {self.round}: training", update, clients, *args)
         if self._phase == "inside":
@@ -1609,7 +1603,7 @@ def cpu_copies(tensors: Mapping[str, Any]) -> dict[str, Any]:
 def as_number(key: str, value: Any) -> float:
     try:
         return value if type(value) is int else float(value)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         fail(f"extra={{{key!r}: ...}} must be one number")
 
 
@@ -1625,8 +1619,7 @@ def prepare_device(device: str, chosen: bool) -> None:
         if "no kernel image" in str(error):
             fail(
                 f"this build of torch, {torch.__version__}, has no kernels for --device {device}: "
-                "pass --device cpu, or install a build for the card from pytorch.org, which for a "
-                "V100, P100 or GTX 10xx is the one for CUDA 12.6"
+                "pass --device cpu. A V100, P100 or GTX 10xx is too old for it"
             )
         advice = builds if "cuda" in device else ""
         fail(f"--device {device} is not available: {str(error)[:160]}. {advice}")
@@ -1686,7 +1679,7 @@ class Workers:
         return ThreadPoolExecutor(self._count, initializer=start_worker, initargs=(self._threads,))
 
     @one_line_errors()
-    def each(
+    def each[T](
         self, doing: str, job: Callable[..., T], clients: Sequence[Client], *args: Any
     ) -> list[T]:
         """job(client, *args) for each client, in the clients' order."""
@@ -1700,7 +1693,7 @@ class Workers:
         self._wait_for_streams()
         return [futures[client].result() for client in clients]
 
-    def _do(self, job: Callable[..., T], client: Client, *args: Any) -> T:
+    def _do[T](self, job: Callable[..., T], client: Client, *args: Any) -> T:
         """A client keeps to one stream, or torch could reuse memory that another still reads."""
         if not self._streams:
             return job(client, *args)

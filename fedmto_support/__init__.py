@@ -12,6 +12,9 @@ from typing import Any
 
 from .folder.records import read_metrics, stored_settings
 from .machine import CORES
+lazy from .datasets import arrays, encoder, folders, kinds, pictures, table
+lazy from .folder import config, source
+lazy from .folder.run_folder import RunFolder
 
 __all__ = ["CORES", "LOADING", "add_flags", "folder_for", "load_data"]
 __all__ += ["read_metrics", "stored_settings"]
@@ -73,28 +76,20 @@ def load_data(
     workers: int | None,
 ) -> dict[str, Any]:
     """The fields of common.Data, from a user's files or from those of a download."""
-    from .datasets import kinds
-
     kind, path = (kinds.DOWNLOAD, Path()) if download else kinds.kind_of(dataset)
     flags = dict(layout=layout, columns=columns, labels=labels, pixel_range=pixel_range)
     kinds.check_flags(dataset, kind, flags)
     network = None
     if pretrained:
-        from .datasets import encoder
-
         network = encoder.load(pretrained, image_size)
         image_size = network.side if finetune else None  # a frozen one reads pictures by itself
 
     if download:
         data = download()
     elif kind == kinds.ARRAYS:
-        from .datasets import arrays
-
         resized = bool(image_size or pretrained)
         data = arrays.load(path, labels, pixel_range, resized, ids_as_written=fold == "random")
     else:
-        from .datasets import folders, pictures, table
-
         if kind == kinds.FOLDER:
             found = folders.find_pictures(path, layout, labels)
         else:
@@ -118,11 +113,8 @@ def folder_for(
     facts: dict[str, Any],
     arrays: dict[str, Any],
     parts: dict[str, Any],
-) -> Any:
-    """A RunFolder, from the files of a run's code, its settings, its data and its partition."""
-    from .folder import config, source
-    from .folder.run_folder import RunFolder
-
+) -> RunFolder:
+    """From the files of a run's code, its settings, its data and its partition."""
     algorithm = Path(script).stem
     path = config.path_of(algorithm, settings["out"])
     described = config.build(algorithm, path, settings, facts, arrays, parts)

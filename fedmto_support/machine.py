@@ -2,14 +2,13 @@
 
 import math
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 
 def usable_cores(root: Path = Path("/")) -> int:
     """Within the CPU quota of a container or a job, in cgroup v1 or v2."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     listing = root / "proc/self/cgroup"
     if not listing.exists():
         return cores

@@ -90,7 +90,7 @@ def refusal(command, *flags):
 
 def recipe(page, heading, language="python"):
     """The first code block under a heading of the docs."""
-    text = (ROOT / page).read_text("utf-8").split(f"# {heading}\n")[1]
+    text = (ROOT / page).read_text().split(f"# {heading}\n")[1]
     return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 

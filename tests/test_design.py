@@ -19,7 +19,7 @@ LAYER = sorted(ROOT.glob("fedmto_support/**/*.py"))
 
 
 def imported(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
@@ -46,7 +46,7 @@ def test_the_layer_stands_on_four_levels():
     @cache
     def level(path):
         below = []
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
                 base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
                 below += [Path(f"{base}.py"), *(base / f"{alias.name}.py" for alias in node.names)]

@@ -19,16 +19,16 @@ from tools import predict, report
 
 def test_the_readme_shows_the_real_diff():
     printed = subprocess.run(["diff", "fedavg.py", "fedprox.py"], cwd=ROOT, capture_output=True, text=True).stdout
-    assert printed and printed in (ROOT / "README.md").read_text("utf-8")
+    assert printed and printed in (ROOT / "README.md").read_text()
 
 
 def test_the_readme_shows_the_committed_answers():
-    shown = re.findall(r"^> (- Site .*)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    assert shown and set(shown) <= set((ROOT / "results/sites/tables.md").read_text("utf-8").splitlines())
+    shown = re.findall(r"^> (- Site .*)", (ROOT / "README.md").read_text(), re.MULTILINE)
+    assert shown and set(shown) <= set((ROOT / "results/sites/tables.md").read_text().splitlines())
 
 
 def test_the_labs_commands_draw_its_pictures():
-    text = (ROOT / "docs/lab.md").read_text("utf-8")
+    text = (ROOT / "docs/lab.md").read_text()
     for words in map(str.split, re.findall("^python (.*)", text, re.MULTILINE)):
         quicker = ["--rounds", "1", "--image-size", "16"] * ("--out" in words)
         importlib.import_module(words[0].removesuffix(".py").replace("/", ".")).main(words[1:] + quicker)
@@ -47,7 +47,7 @@ def test_a_sweep_gives_a_sensitivity_plot():
 
 
 def test_the_lines_beside_the_equations_are_fedmtos():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/fedmto.md").read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/fedmto.md").read_text(), re.DOTALL)
     source = (ROOT / "fedmto.py").read_text()
     assert blocks and all(line.strip() in source for block in blocks for line in block.splitlines())
 
@@ -152,17 +152,17 @@ def test_an_exported_model_and_a_warm_start(tiny, arrays, monkeypatch):
     "page", ["README.md", "CHANGELOG.md", *sorted(f"docs/{p.name}" for p in ROOT.glob("docs/*.md"))]
 )
 def test_links_lead_somewhere(page):
-    prose = "".join((ROOT / page).read_text("utf-8").split("```")[::2])
+    prose = "".join((ROOT / page).read_text().split("```")[::2])
     for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         name, _, anchor = target.partition("#")
         path = (ROOT / page).parent / name if name else ROOT / page
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
 
 
 @pytest.mark.parametrize("archive", sorted(ROOT.glob("results/*/runs.tar.xz")), ids=lambda path: path.parent.name)
 def test_committed_tables_follow_from_their_archive(archive, no_figures):
     report.main([shutil.copy(archive, "runs.tar.xz")])
-    assert Path("tables.md").read_text("utf-8") == archive.with_name("tables.md").read_text("utf-8")
+    assert Path("tables.md").read_text() == archive.with_name("tables.md").read_text()

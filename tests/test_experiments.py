@@ -54,7 +54,7 @@ def study(arrays, monkeypatch, no_figures):
         return 0
 
     def conduct(text, *flags):
-        Path("study.py").write_text(text, "utf-8")
+        Path("study.py").write_text(text)
         experiment.main(["study.py", "--jobs", "1", *flags])
 
     np.savez("data.npz", **arrays)
@@ -72,7 +72,7 @@ def test_the_docs_take_a_copied_script_to_a_three_seed_table(study, capsys):
     text = recipe("docs/experiments.md", "Your own method") + FLAGS + "SEARCH = dict(probe_rounds=1)\n"
     study(text)
     assert "not in this experiment" not in capsys.readouterr().out
-    lines = Path("runs/study/tables/final.tex").read_text("utf-8").splitlines()
+    lines = Path("runs/study/tables/final.tex").read_text().splitlines()
     assert [line.count(r"$\pm$") for line in lines if re.search("Mine|FedMTO", line)] == [2, 2]
     runs, trials = read_runs(Path("runs/study")), read_runs(Path("runs/study/search"))
     assert len(runs) == 12 and not any(run.settings["validate"] for run in runs)

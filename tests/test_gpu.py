@@ -70,7 +70,7 @@ def test_a_card_without_kernels_is_told_what_to_do(flags, monkeypatch):
 
     monkeypatch.setattr(torch, "ones", ones)
     line = refusal("fedavg --device cuda", *flags)
-    assert "--device cpu" in line and "CUDA 12.6" in line
+    assert "--device cpu" in line and "too old" in line
 
 
 def test_a_device_that_computes_another_gradient_is_refused(flags, monkeypatch):

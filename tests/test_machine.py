@@ -35,7 +35,7 @@ POSIX = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
     ],
 )
 def test_a_cpu_quota_bounds_the_cores(group, files, cores, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | {"proc/self/cgroup": group}).items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

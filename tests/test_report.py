@@ -54,9 +54,9 @@ def test_cells_are_means_over_seeds_and_gaps_are_marked(no_figures, capsys):
         "APFL": "diverged, missing",
     }
     assert table("upload")[1][1] == "3.00 ± 0.00"
-    assert "**" not in Path("runs/tables.md").read_text("utf-8")  # the column is only partly run
+    assert "**" not in Path("runs/tables.md").read_text()  # the column is only partly run
     assert "pip install matplotlib" in capsys.readouterr().out
-    assert "best round" not in Path("runs/tables.md").read_text("utf-8")
+    assert "best round" not in Path("runs/tables.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_a_users_name_stays_text_and_the_same_runs_give_the_same_bytes(tiny):
         outputs[0]
     )
     assert table("final")[1][0] == r"'=a_b|$\x{$&"
-    assert r"| =a\_b\|\$\\x{\$\& |" in Path("runs/tables.md").read_text("utf-8")
-    assert r" =a\_b\textbar{}\$\textbackslash{}x\{\$\& &" in Path("runs/tables/final.tex").read_text("utf-8")
+    assert r"| =a\_b\|\$\\x{\$\& |" in Path("runs/tables.md").read_text()
+    assert r" =a\_b\textbar{}\$\textbackslash{}x\{\$\& &" in Path("runs/tables/final.tex").read_text()
 
 
 def test_a_users_methods_look_unlike_every_known_one():
@@ -96,7 +96,7 @@ def test_a_users_methods_look_unlike_every_known_one():
 
 def markdown():
     report.main(["runs"])
-    return Path("runs/tables.md").read_text("utf-8")
+    return Path("runs/tables.md").read_text()
 
 
 def test_the_report_leads_with_final_accuracy_bolds_the_best_and_marks_all_within_the_margin(no_figures):
@@ -107,7 +107,7 @@ def test_the_report_leads_with_final_accuracy_bolds_the_best_and_marks_all_withi
     first = markdown().split("## ")[1]
     assert first.startswith("Test accuracy in the final round") and "3 seeds" in first and "Table 4" not in markdown()
     assert "best | **60.00 ± 10.00**" in first and "close | 58.50 ± 10.04 †" in first and first.count("†") == 2
-    latex = Path("runs/tables/final.tex").read_text("utf-8")
+    latex = Path("runs/tables/final.tex").read_text()
     assert latex.count(r"\textbf") == 1 and r"10.04$^\dagger$" in latex and "paired by seed" in latex.splitlines()[-2]
 
 
@@ -171,7 +171,7 @@ def test_latex_stacks_what_would_not_fit_and_takes_greek(no_figures):
     for beta in range(1, 9):
         fake("α-Fed", 50, beta=beta)
     markdown()
-    text = Path("runs/tables/final.tex").read_text("utf-8")
+    text = Path("runs/tables/final.tex").read_text()
     rows = [line for line in text.splitlines() if r"$\alpha$-Fed" in line]
     assert [row.count("&") for row in rows] == [4, 4] and r"\toprule" in text and text.split("{tabular}")[1].isascii()
 
@@ -274,7 +274,7 @@ def test_linked_runs_count_once_and_an_archive_gives_the_same_report(no_figures)
     shutil.move("runs/mnist/001", "elsewhere")
     for link, target in {"one": "../elsewhere", "twice": "mnist/000", "loop": ".", "up": ".."}.items():
         Path("runs", link).symlink_to(target)
-    assert markdown() == Path("packed/tables.md").read_text("utf-8") == expected
+    assert markdown() == Path("packed/tables.md").read_text() == expected
 
 
 def test_names_that_are_not_utf8():

@@ -80,7 +80,7 @@ def test_the_study_tests_every_sample_once_and_leaves_each_site_a_model(own_test
     assert header[3:] == ["Local", "FedAvg", "FedAvg+FT", "FedMTO", "Pooled"] and large[0] == "'=large"
     assert small[6].startswith(f"{100 * np.mean(right):.1f} (+") and small[4].endswith("gains)")
     assert "cannot tell" in large[4]
-    assert Path("runs/sites/tables.md").read_text("utf-8").split("## ")[1].startswith("The answer")
+    assert Path("runs/sites/tables.md").read_text().split("## ")[1].startswith("The answer")
 
     answer, command = out.splitlines()[-2:]
     _, _, folder, client, _ = shlex.split(command)

@@ -117,7 +117,7 @@ def test_validation_is_a_fifth_of_the_training_data():
     for whole, held, both in zip(*(split(LABELS, flag) for flag in ("", "--validate", "--keep-best")), strict=True):
         assert sorted([*held.train, *held.test]) == list(whole.train)
         assert abs(len(held.test) - len(whole.train) / 5) <= 0.5
-        assert all(map(np.array_equal, both, (held.train, whole.test, held.test)))
+        assert all(map(np.array_equal, both, (held.train, whole.test, held.test), strict=True))
 
 
 @pytest.mark.parametrize("flags", ["", "--split given"])

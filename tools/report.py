@@ -25,6 +25,7 @@ from .reporting.columns import arrange
 from .reporting.markup import as_csv, as_latex, as_markdown
 from .reporting.runs import read_runs
 from .reporting.tables import all_tables
+lazy from .reporting.figures import draw_all  # matplotlib is optional
 
 SIGNATURE = "Written by `tools/report.py`."
 ENDING = f"""{SIGNATURE} A ± is the standard deviation over seeds or folds, and
@@ -94,25 +95,11 @@ def write(
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     drawn = "for figures, pip install matplotlib and run this again"
     if find_spec("matplotlib"):
-        from .reporting.figures import draw_all
-
         files |= draw_all(columns, studies, _paper_report.FIGURES)
         drawn = "the figures are beside it"
     replace(folder, files)
     say(f"wrote {folder / 'tables.md'}, and CSV and LaTeX in {folder / 'tables'}; {drawn}")
     return answers
-
-
-def unpack(path: Path, folder: Path) -> None:
-    """Its plain files, and none outside the folder. Python 3.11.2 has no filter for that."""
-    with blame(f"cannot unpack {path}"), tarfile.open(path) as archive:
-        for member in archive:
-            target = folder / member.name
-            if not target.resolve().is_relative_to(folder.resolve()):
-                raise ValueError(f"{member.name} lies outside it")
-            if (member.isfile() or member.islnk()) and (file := archive.extractfile(member)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_bytes(file.read())
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -124,7 +111,8 @@ def main(argv: list[str] | None = None) -> None:
         write(args.folder, args.folder, args.target)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        unpack(args.folder, Path(scratch))
+        with blame(f"cannot unpack {args.folder}"), tarfile.open(args.folder) as archive:
+            archive.extractall(scratch, filter="data")
         write(Path(scratch), args.folder.parent, args.target)
 
 

@@ -36,7 +36,7 @@ def locked(folder: Path) -> Iterator[None]:
             lock.acquire()
         except filelock.Timeout:
             fail(f"--out {folder} is in use by another run")
-        except (OSError, NotImplementedError):  # Lustre and NFS may be mounted without locks
+        except OSError, NotImplementedError:  # Lustre and NFS may be mounted without locks
             note(f"{folder} cannot be locked, so take care to start no second run on it")
     try:
         yield

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
+lazy import timm
 
 from fedmto_support.machine import CORES
 
@@ -19,8 +20,6 @@ def main(folder: str, side: int, name: str | None = None) -> None:
     transform = transforms.Compose([transforms.Resize((side, side)), transforms.PILToTensor()])
     network: torch.nn.Module = torch.nn.Identity()
     if name:
-        import timm
-
         network = timm.create_model(name, pretrained=True, num_classes=0).eval()
         settings = timm.data.resolve_model_data_config(network)
         settings |= {"input_size": (3, side, side), "crop_pct": 1.0}

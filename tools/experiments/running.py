@@ -50,7 +50,7 @@ def execute(words: list[str], log: IO[bytes], env: dict[str, str], stop: threadi
         return process.wait()
 
 
-def run_one(job: Job, slots: "queue.SimpleQueue[int]", stop: threading.Event) -> str:
+def run_one(job: Job, slots: queue.SimpleQueue[int], stop: threading.Event) -> str:
     """The job's last line if it failed, and else nothing. Its log lies beside its folder."""
     slot = slots.get()
     gpus = gpus_for(job.args.device)

@@ -54,7 +54,7 @@ class BestSettings:
     made_for: dict[str, Choice] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path | None, rows: list[Row]) -> "BestSettings":
+    def read(cls, path: Path | None, rows: list[Row]) -> BestSettings:
         """Those of a finished search, but for rows that now try other flags or values."""
         if path is None:
             return cls()

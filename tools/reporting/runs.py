@@ -85,7 +85,7 @@ class Result:
     def best(self) -> Row:
         return max(self.scored, key=lambda row: row["accuracy"])
 
-    def agrees_with(self, other: "Result") -> bool:
+    def agrees_with(self, other: Result) -> bool:
         """Whether the two have the same scores, as far as both go."""
         pairs = zip(self.scored, other.scored, strict=False)
         return all(a[key] == b[key] for a, b in pairs for key in ("accuracy", "loss"))
