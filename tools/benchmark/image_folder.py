@@ -24,7 +24,9 @@ def main(folder: str, side: int, name: str | None = None) -> None:
         settings = timm.data.resolve_model_data_config(network)
         settings |= {"input_size": (3, side, side), "crop_pct": 1.0}
         transform = timm.data.create_transform(**settings)
-    loader = DataLoader(datasets.ImageFolder(folder, transform), 64, num_workers=CORES)
+    pictures = datasets.ImageFolder(folder, transform)
+    # Python's default, a fork server, would cost this baseline a second import of torch.
+    loader = DataLoader(pictures, 64, num_workers=CORES, multiprocessing_context="fork")
     np.save("baseline.npy", torch.cat([network(x) for x, _ in loader]))
 
 
