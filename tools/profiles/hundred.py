@@ -21,7 +21,8 @@ def searched_again(row: Entry) -> Entry:
 
 clients = "--clients 110 --new-clients 10 --join-round 80 --fraction 0.1"
 
-FLAGS = f"{readme.FLAGS} --dataset cifar10 --beta 0.1 {clients} --rounds 100 --eval-every 5"
+FLAGS = f"{readme.FLAGS} --dataset cifar10 --beta 0.1 {clients} --rounds 100 --eval-every 10"
 ROWS = [searched_again(row) for row in rows]
 SETTINGS = [dict(name="0.1", seconds=2, named=False)]
 SEEDS = [0, 1, 2]
+SEARCH = dict(flags="--eval-every 50")  # adapting 110 clients costs as much as 100 rounds
