@@ -10,7 +10,7 @@ rows: list[Entry] = [
     dict(name="FedProx", script="fedprox.py"),
     dict(name="FedPer", script="fedper.py"),
     dict(name="FedRep", script="fedrep.py", cost=1.3),
-    dict(name="Per-FedAvg", script="perfedavg.py", cost=2.6),
+    dict(name="Per-FedAvg", script="perfedavg.py", cost=4.2),
     dict(name="pFedMe", script="pfedme.py", cost=5),
     dict(name="APFL", script="apfl.py", cost=2),
     dict(name="FedProto", script="fedproto.py", cost=1.3),
