@@ -1,6 +1,7 @@
 """Experiments: their files, the search, stale folders, the profiles, and the commands in front of them."""
 
 import io
+import json
 import os
 import re
 import runpy
@@ -32,6 +33,7 @@ ROWS = """ROWS = [
     dict(name="=a/b", script="mine.py"),
 ]
 """
+SEARCHED = 'ROWS = [dict(name=name, script="mine.py", search={"--lr": [0.02]}) for name in "AB"]\n'
 
 
 @pytest.fixture(autouse=True)
@@ -137,6 +139,12 @@ def test_a_failure_stops_no_other_run_and_the_plan_tells_lacking_from_left_out(s
     assert "Local,missing,missing,," in Path("runs/study/tables/final.csv").read_text("utf-8-sig")
 
 
+def test_a_setting_changes_one_rows_best_settings_in_that_setting_alone(study):
+    study(FLAGS + SEARCHED + 'SETTINGS = [dict(name="a"), dict(name="b", flags_of={"A": "--lr 0.01"})]')
+    for folder, lr in {"a/A": 0.02, "a/B": 0.02, "b/A": 0.01, "b/B": 0.02}.items():
+        assert json.loads(Path(f"runs/study/{folder}-seed0/config.json").read_text())["settings"]["lr"] == lr
+
+
 @pytest.mark.parametrize("probes, probed", [([], {"rough", "other"}), (["rough"], {"rough"})])
 def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study):
     """--gain 2 would win on the first setting, by a tie, and ruins the second."""
@@ -164,6 +172,8 @@ def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study)
         (ROWS + "SETTINGS = [dict(name='a', flag='--beta 1')]", "a setting takes"),
         (ROWS + "SETTINGS = [dict(name='../a')]", "cannot be its folder"),
         (ROWS + "SETTINGS = [dict(name='a', without=['Lokal'])]", "Lokal"),
+        (ROWS + "SETTINGS = [dict(name='a', flags_of={'Lokal': '--lr 1'})]", "Lokal"),
+        (SEARCHED + "SETTINGS = [dict(name='a', flags_of={'A': '--lr 1'})]", "A cannot be searched on"),
         (ROWS + "SEARCH = dict(probes=['harsh'])", "harsh"),
         (ROWS + "SEARCH = dict(probes=['all'])", "probes would not run"),
         (ROWS + "SEARCH = dict(only=True)", "a search takes"),
@@ -174,7 +184,7 @@ def test_a_value_that_blows_up_in_a_probed_setting_is_out(probes, probed, study)
         (ROWS + "ROWS[0]['search'] = {'--lam': [1]}", "both searched and fixed"),
         (ROWS.replace("fedper.py", "gone.py"), "no script gone.py"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_faulty_file_is_refused_before_anything_runs(text, cause, study):
     with pytest.raises(SystemExit, match=cause):

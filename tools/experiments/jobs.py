@@ -112,7 +112,7 @@ class Maker:
         if searched := row.search.keys() & {word.partition("=")[0] for word in self.flags}:
             fail(f"{min(searched)} is searched for {row.name}, so the command line cannot fix it")
         flags = [*self.experiment.flags, *setting.flags, *as_words(chosen), *row.flags]
-        flags += [*self.flags, *last]
+        flags += [*setting.flags_of.get(row.name, []), *self.flags, *last]
         call = [os.environ.get("PYTHON") or sys.executable, str(row.script)]
         call += [f"--name={row.name}"] if row.name.startswith("-") else ["--name", row.name]
         call += ["--data-dir", self.data_dir, *self.with_cifar(flags)]

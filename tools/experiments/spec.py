@@ -38,6 +38,7 @@ class Setting:
     name: str
     flags: list[str] = field(default_factory=list)
     without: list[str] = field(default_factory=list)  # rows
+    flags_of: dict[str, list[str]] = field(default_factory=dict)  # a row, in this setting alone
     seeds: list[int] = field(default_factory=list)  # in place of the experiment's
     partition: Path | None = None
     seconds: float = 0  # of a FedAvg round on one core
@@ -103,6 +104,8 @@ def build(kind: Any, given: dict[str, Any], beside: Path) -> Any:
             raise ValueError(f'search must be like {{"--lr": [0.01, 0.1]}}, not {values["search"]}')
         if flag in {word.partition("=")[0] for word in values["flags"]} | RESERVED:
             raise ValueError(f"{flag} is both searched and fixed")
+    if "flags_of" in values:
+        values["flags_of"] = {row: words_of(flags) for row, flags in values["flags_of"].items()}
     if "name" in values:
         values["name"] = str(values["name"])
     if "script" in values:
@@ -140,12 +143,15 @@ def check_names(rows: list[Row], settings: list[Setting], search: Search) -> Non
         is_taken = any(part == "search" or part.startswith(".") for part in parts)
         if not parts or Path(setting.name).anchor or is_taken:
             raise ValueError(f"the setting's name {setting.name!r} cannot be its folder in OUT")
-    named = {row.like for row in rows if row.like} | {n for s in settings for n in s.without}
+    named = {row.like for row in rows if row.like}
+    named |= {name for setting in settings for name in [*setting.without, *setting.flags_of]}
     if unknown := named - {row.name for row in rows}:
         raise ValueError(f"it names {min(unknown)}, which is not among its rows")
     for row in rows:
         if any(other.like for other in rows if other.name == row.like):
             raise ValueError(f"{row.name} is like {row.like}, which is itself like another row")
+        if row.search and any(row.name in setting.flags_of for setting in search.on):
+            raise ValueError(f"{row.name} cannot be searched on a setting that has flags_of it")
 
 
 def read(name: str, beside: Path) -> tuple[Path, dict[str, Any]]:
