@@ -149,10 +149,12 @@ def with_features(
             for first in range(0, len(starts), 4 * threads):  # so that few pictures wait in memory
                 some = starts[first : first + 4 * threads]
                 if on_cpu:
-                    features += pool.map(lambda start: encode(read(start)), some)
+                    pieces = pool.map(lambda start: encode(read(start)), some)
                 else:
-                    features += map(encode, pool.map(read, some))
-                progress.show(min(len(features) * piece, len(data["x"])))
+                    pieces = map(encode, pool.map(read, some))
+                # A copy: each piece that is kept stops its thread from reusing the memory near it.
+                features.append(np.concatenate([*pieces]))
+                progress.show(min(some[-1] + piece, len(data["x"])))
         return {"x": np.concatenate(features)}
 
     if files is None:
