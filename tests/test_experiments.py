@@ -1,7 +1,6 @@
 """Experiments: their files, the search, stale folders, the profiles, and the commands in front of them."""
 
 import io
-import json
 import os
 import re
 import runpy
@@ -141,8 +140,9 @@ def test_a_failure_stops_no_other_run_and_the_plan_tells_lacking_from_left_out(s
 
 def test_a_setting_changes_one_rows_best_settings_in_that_setting_alone(study):
     study(FLAGS + SEARCHED + 'SETTINGS = [dict(name="a"), dict(name="b", flags_of={"A": "--lr 0.01"})]')
+    steps = {run.folder: run.settings["lr"] for run in read_runs(Path("runs/study"))}
     for folder, lr in {"a/A": 0.02, "a/B": 0.02, "b/A": 0.01, "b/B": 0.02}.items():
-        assert json.loads(Path(f"runs/study/{folder}-seed0/config.json").read_text())["settings"]["lr"] == lr
+        assert steps[Path(f"runs/study/{folder}-seed0")] == lr
 
 
 @pytest.mark.parametrize("probes, probed", [([], {"rough", "other"}), (["rough"], {"rough"})])
